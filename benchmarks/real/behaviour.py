@@ -14,8 +14,7 @@ from tablecron.engine import jobs
 from tablecron.model.jobs import read_request
 
 _SLOTS = 4
-# Enough that a last wave, which only some workers share, is a small part of the time.
-_WAVES = 20
+_WAVES = 6  # Tasks for each slot.
 _MEMORY_RUNS = 50_000
 # Azurite slows down as a table grows, so the ledger is dropped after each wave. The worker lives on.
 _MEMORY_WAVE = 1000

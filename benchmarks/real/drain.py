@@ -11,6 +11,7 @@ from subprocess import Popen
 from benchmarks.real.released import released_drain
 from benchmarks.real.rig import NAMESPACE, Rig, cpu_seconds, fresh_rig
 from benchmarks.report import Report
+from tablecron.aio import Client
 from tablecron.engine.deployment import Deployment
 from tablecron.engine.transactions import refresh
 from tablecron.model.ids import Key
@@ -25,6 +26,8 @@ RUNS = 960
 CONCURRENCY = 256
 ROUNDS = 3
 LEAST_OF_RELEASE = 0.9
+# The least multiple of Celery's rate, and the most requests a run.
+TARGETS = {"jobs": (2, 4.5), "jobs from enqueue_many": (5, 1.5), "schedules": (3, 3.5)}
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,11 @@ async def celery(rig: Rig) -> Drained:
     return await measure(rig, partial(rig.celery, CONCURRENCY))
 
 
+async def many_jobs(rig: Rig) -> Drained:
+    await Client._over(rig.deployment).enqueue_many([{"task": "work"}] * RUNS)
+    return await measure(rig, partial(rig.ours, "worker", CONCURRENCY))
+
+
 async def jobs(rig: Rig) -> Drained:
     await rig.enqueue(RUNS)
     return await measure(rig, partial(rig.ours, "worker", CONCURRENCY))
@@ -61,13 +69,16 @@ async def schedules(rig: Rig, lead: float = 4) -> Drained:
     due, behind = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=lead), timedelta(hours=1)
     clock = Clock(lambda: datetime.now(UTC) - behind)
     earlier = Deployment(rig.onlooker, NAMESPACE, clock=clock)
+    await earlier.layout_row.read()
     keys = [Key(f"tenant{number}", "report") for number in range(RUNS)]
     row = Write("upsert", "report", {"Task": "work", "Schedule": f"{due:%S %M %H} * * *"})
     await each(keys, lambda key: earlier.schedules.write(key.tenant, [row]))
     if datetime.now(UTC) >= due:
         return await schedules(rig, 2 * lead)
     await each(keys, partial(refresh, earlier), at_once=128)
-    sweep = Stager(Deployment(rig.deployment.storage, NAMESPACE, clock=clock), PARTITIONS)
+    leader = Deployment(rig.deployment.storage, NAMESPACE, clock=clock)
+    await leader.layout_row.read()
+    sweep = Stager(leader, PARTITIONS)
     await sweep.one_pass()
     behind = timedelta(0)
     await sweep.one_pass()
@@ -77,6 +88,7 @@ async def schedules(rig: Rig, lead: float = 4) -> Drained:
 
 async def once(work: Callable[[Rig], Awaitable[Drained]]) -> Drained:
     async with fresh_rig() as rig:
+        await rig.deployment.ready()  # A new namespace, in the newest format.
         return await work(rig)
 
 
@@ -87,6 +99,7 @@ def _measure_all(with_celery: bool) -> dict[str, list[Drained]]:
         for name, work in (("jobs", jobs), ("schedules", schedules)):
             contenders[f"tablecron, {name}"] = lambda work=work: asyncio.run(once(work))
             contenders[f"{release.NAME}, {name}"] = lambda name=name: Drained(**drain_released(name, RUNS))
+        contenders["tablecron, jobs from enqueue_many"] = lambda: asyncio.run(once(many_jobs))
         found: dict[str, list[Drained]] = {name: [] for name in contenders}
         for number in range(ROUNDS):
             for name in reversed(contenders) if number % 2 else contenders:
@@ -107,12 +120,12 @@ def run(with_celery: bool = True) -> Report:
         rate, (requests, worker, azurite) = rates[name], map(median, others)
         system, work = name.split(", ")
         of_celery = rate / rates["Celery, jobs"] if with_celery else None
-        of_release = rate / rates[f"{release.NAME}, {work}"]
+        of_release = rate / rates[f"{release.NAME}, {work.split()[0]}"]
         spread = f"{rate:.0f} ({min(each_rate):.0f} to {max(each_rate):.0f})"
         ratios = [f"{ratio:.2f}x" if ratio else "" for ratio in (of_celery, of_release)]
         report.add(name, spread, *ratios, f"{requests:.2f}", f"{worker:.2f} ms", f"{azurite:.2f} ms")
         if system == "tablecron":
-            times, most = {"jobs": (2, 4.5), "schedules": (1.5, 6)}[work]
+            times, most = TARGETS[work]
             report.expect(of_celery is None or of_celery >= times, f"{name}: {times}x Celery's rate")
             report.expect(of_release >= LEAST_OF_RELEASE, f"{name}: {LEAST_OF_RELEASE}x the release's rate")
             report.expect(requests <= most, f"{name}: at most {most} requests a run")

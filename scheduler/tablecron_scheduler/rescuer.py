@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 
 from tablecron.engine.deployment import Deployment
 from tablecron.engine.transactions import refresh
-from tablecron.ledger.codec import Unreadable
 from tablecron.ledger.table import readable
 from tablecron.messaging import wake_messages
 from tablecron.messaging.queues import queue_name, tiers_of
@@ -79,6 +78,7 @@ class Rescuer:
                 if front := await retry(physical.peek, deployment.random):
                     await deployment.tiers.keep_open(tier, deployment.clock.now())
                 for message in front:
-                    with suppress(Unreadable):
-                        times.append(max(wake_messages.decode(message.text).wake, message.sent_at))
+                    times += [
+                        one.waiting_since(message.sent_at) for one in wake_messages.readable(message.text)
+                    ]
         return min(times, default=None)

@@ -1,6 +1,7 @@
 """The stager: dispatches runs that are due within the lookahead, and passes overdue ones to the rescuer."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
@@ -8,12 +9,18 @@ from functools import partial
 from tablecron.engine.deployment import Deployment
 from tablecron.ledger import keys, kinds
 from tablecron.ledger.table import first_rows, readable
-from tablecron.messaging.wake_messages import WakeMessage
+from tablecron.messaging.bundles import DEEP
+from tablecron.messaging.wake_messages import WakeMessage, message_for
+from tablecron.model.ids import Key
 from tablecron.model.indexes import LOOKAHEAD, Due
+from tablecron.model.layout import PARTITIONS
+from tablecron.model.states import State
 from tablecron.row import Row
+from tablecron.runtime import liveness
 from tablecron.runtime.clock import monotonic
 from tablecron.runtime.retries import all_of
 from tablecron.storage.base import Query
+from tablecron.transitions.transaction import LedgerEntry
 from tablecron_scheduler.passes import ROWS_A_SECOND, each
 from tablecron_scheduler.rescuer import GRACE, Rescuer
 
@@ -22,6 +29,8 @@ EVERY = 60.0
 _MOST_OVERDUE = 1000
 _FIRST = kinds.DUE.prefix
 _DISPATCHED_AT_ONCE = 64
+_STATES_A_PAGE = 100
+_WORTH_A_PAGE = 25  # So many wanted states in a page cost less than reading each.
 # A pass that has taken this long has met a large peak. It then sends messages without reading their states.
 _HURRY_AFTER = 2 * EVERY
 
@@ -39,6 +48,7 @@ class Stager:
         self._staged_before: dict[str, str] = {}
         self._overdue_from: dict[str, str] = {}
         self._began_at = 0.0
+        self._at_once = _DISPATCHED_AT_ONCE // len(partitions)
 
     async def one_pass(self) -> float:
         self._began_at, now = monotonic(), self._deployment.clock.now()
@@ -70,26 +80,64 @@ class Stager:
 
     async def _stage(self, partition: str, fresh: str, horizon: str, known: list[Row] | None) -> None:
         dispatch = partial(self._dispatch, may_be_double=partition not in self._staged_before)
-        at_once = _DISPATCHED_AT_ONCE // len(self._partitions)
         if known is not None:
-            await each([row for row in known if row.key >= fresh], dispatch, at_once)
+            await dispatch([row for row in known if row.key >= fresh])
         else:
             query = Query(partition, key_from=fresh, key_before=horizon)
             async for page in self._deployment.pages(self._table, query):
-                await each(page, dispatch, at_once)
+                await dispatch(page)
                 # Noted after each page, so that after an outage the stager does not send a whole peak twice.
                 self._staged_before[partition] = fresh = page[-1].key if page else fresh
         self._staged_before[partition] = max(horizon, fresh)
 
-    async def _dispatch(self, row: Row, *, may_be_double: bool) -> None:
+    async def _dispatch(self, rows: Sequence[Row], *, may_be_double: bool) -> None:
+        """Runs that come due in one second go together, and others by themselves."""
+        by_second = defaultdict[int, list[tuple[Row, Due]]](list)
+        for row in rows:
+            if (due := readable(Due, row)) and not due.dispatched:
+                by_second[int(max(due.wake, self._deployment.clock.now()).timestamp())].append((row, due))
+        parts: list[list[tuple[Row, Due]]] = []
+        for dues in by_second.values():
+            parts += [dues] if len(dues) * len(PARTITIONS) >= DEEP else [[one] for one in dues]
+        await each(parts, partial(self._send, may_be_double=may_be_double), self._at_once)
+
+    async def _send(self, dues: list[tuple[Row, Due]], *, may_be_double: bool) -> None:
         deployment = self._deployment
-        if not (due := readable(Due, row)) or due.dispatched:
-            return
         await deployment.throttle.turn()
         if may_be_double or monotonic() - self._began_at > _HURRY_AFTER:
-            message = WakeMessage(due.key, due.generation, due.wake, priority=due.priority)
-            await deployment.dispatcher.send(message, due.queue)
-        elif (entry := await deployment.entry(due.key)) and entry.state.generation == due.generation:
-            await deployment.dispatcher.dispatch(entry)  # It carries the state, which saves a worker a read.
-        if due.wake < (now := deployment.clock.now()):
-            self._rescuer.note_sent(row, now)
+            messages = [
+                (WakeMessage(due.key, due.generation, due.wake, priority=due.priority), due.queue)
+                for _, due in dues
+            ]
+        else:  # Each carries its state, which saves a worker a read.
+            entries = await self._entries([due.key for _, due in dues])
+            messages = [
+                (message_for(entry), entry.state.queue)
+                for _, due in dues
+                if (entry := entries.get(due.key)) and entry.state.generation == due.generation
+            ]
+        await deployment.dispatcher.send_all(messages, len(dues) * len(PARTITIONS))
+        for row, due in dues:
+            if due.wake < (now := deployment.clock.now()):
+                self._rescuer.note_sent(row, now)
+
+    async def _entries(self, wanted: Sequence[Key]) -> dict[Key, LedgerEntry | None]:
+        """States of one partition: by the page while they lie close together, and then one at a time."""
+        deployment, found = self._deployment, dict[Key, LedgerEntry | None]()
+        left = {keys.state(key): key for key in wanted}
+        is_dense = True
+        while is_dense and len(left) >= _WORTH_A_PAGE:
+            query = Query(keys.partition_of(wanted[0]), key_from=min(left), key_before=f"{max(left)}!")
+            page = await deployment.retry(partial(self._table.page, query, limit=_STATES_A_PAGE))
+            rows = [row for row in page.rows if left.pop(row.key, None)]
+            for row in rows:
+                if state := readable(State, row):
+                    found[state.key] = LedgerEntry(state, row.etag, row.timestamp)
+            is_dense = len(rows) >= _WORTH_A_PAGE
+            await liveness.rest(len(page.rows) * len(self._partitions) / ROWS_A_SECOND if left else 0)
+
+        async def read(key: Key) -> None:
+            found[key] = await deployment.entry(key)
+
+        await (read(*left.values()) if len(left) == 1 else each(left.values(), read, self._at_once))
+        return found

@@ -31,7 +31,9 @@ async def offer(throttle, seconds, refuses):
         second = int(monotonic() - began_at)
         turns[second] += 1
         if refuses(turns[second]):
-            throttle.throttled()
+            throttle.throttled(Throttled("busy"))
+        else:
+            throttle.answered()
         await asyncio.sleep(0.001)
     return [turns[second] for second in range(seconds)]
 

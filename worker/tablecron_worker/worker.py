@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -19,6 +19,7 @@ from tablecron.storage.base import Message, Queue
 from tablecron.text import redact
 from tablecron_worker.fetch.delivery import Delivery
 from tablecron_worker.fetch.fetcher import Fetcher
+from tablecron_worker.fetch.receipts import Bundle, Receipt
 from tablecron_worker.fetch.slots import Slots
 from tablecron_worker.runners.pool import RunnerPool
 from tablecron_worker.state import WorkerState
@@ -58,6 +59,7 @@ class Worker:
             Fetcher(self._worker, names, Slots(slots), self._deliver) for names, slots in groups
         ]
         self._deliveries: dict[asyncio.Task[None], Delivery] = {}
+        self._bundles: dict[asyncio.Task[None], None] = {}
         self._by_message: dict[tuple[str, str], Delivery] = {}
         self._put_aside: dict[tuple[str, str], Delivery] = {}
         self._last_work_at = 0.0
@@ -66,7 +68,7 @@ class Worker:
     @property
     def is_idle(self) -> bool:
         """Whether it holds no wake message at all."""
-        return not self._deliveries
+        return not (self._deliveries or self._bundles)
 
     @property
     def why_not_ready(self) -> str | None:
@@ -99,18 +101,31 @@ class Worker:
                     await (self._until_done() if worker.only_until else worker.draining.wait())
                     await self._drain(fetching)
             finally:
-                for task in self._deliveries:
+                for task in (*self._deliveries, *self._bundles):
                     task.cancel()
 
-    def _deliver(self, slots: Slots, queue: Queue, message: Message) -> None:
-        if (known := self._by_message.get((queue.name, message.id))) and known.attempt:
-            known.message = message  # Its run has outlasted the last receipt.
-            return
-        delivery = Delivery(self._worker, slots, queue, message)
-        self._by_message[delivery.id] = delivery
-        task = asyncio.create_task(delivery.run())
-        self._deliveries[task] = delivery
+    def _deliver(self, slots: Slots, queue: Queue, message: Message, texts: Sequence[str]) -> None:
+        deployment, id = self._worker.deployment, (queue.name, message.id)
+        if len(texts) > 1:
+            bundle = Bundle(deployment, queue, message, texts, self._worker.settings.claim_seconds)
+            self._bundles[task := asyncio.create_task(bundle.run())] = None
+            task.add_done_callback(self._bundle_ended)
+            for receipt in bundle.receipts:
+                self._start(slots, receipt)
+        elif (known := self._by_message.get(id)) and known.attempt:
+            known.receipt.message = message  # Its run has outlasted the last receipt.
+        else:
+            self._by_message[id] = self._start(slots, Receipt(deployment, queue, message))
+
+    def _start(self, slots: Slots, receipt: Receipt) -> Delivery:
+        delivery = Delivery(self._worker, slots, receipt)
+        self._deliveries[task := asyncio.create_task(delivery.run())] = delivery
         task.add_done_callback(self._delivered)
+        return delivery
+
+    def _bundle_ended(self, task: asyncio.Task[None]) -> None:
+        del self._bundles[task]
+        self._last_work_at = task.get_loop().time()
 
     def _delivered(self, task: asyncio.Task[None]) -> None:
         delivery = self._deliveries.pop(task)
@@ -148,12 +163,13 @@ class Worker:
         if self._deliveries:
             await asyncio.wait(self._deliveries, timeout=_TO_STOP)
         abandoned = [_abandon(task, delivery) for task, delivery in self._deliveries.items()]
-        await _best_effort([*abandoned, *(delivery.hide(0) for delivery in self._put_aside.values())])
+        shown = [delivery.receipt.hide(0) for delivery in self._put_aside.values()]
+        await _best_effort([*abandoned, *shown, *self._bundles])
 
 
 async def _abandon(task: asyncio.Task[None], delivery: Delivery) -> None:
     if delivery.attempt and await delivery.attempt.abandon(_TO_EXIT):
-        await delivery.hide(_TO_EXIT)
+        await delivery.receipt.hide(_TO_EXIT)
     else:
         await asyncio.wait([task])
 

@@ -76,7 +76,7 @@ async def peek(deployment: Deployment, queue: str | None = None) -> list[Peeked]
     if queue is not None and not chosen:
         hint = suggestion(queue, {own for own, _ in parts.values()})
         raise NotFound(f"there is no queue {shown(queue)}{hint}")
-    return [_peeked(name, message) for name in chosen for message in await _front(deployment, name)]
+    return [one for name in chosen for one in await _peek(deployment, name)]
 
 
 async def list_poison(deployment: Deployment) -> list[Poisoned]:
@@ -124,20 +124,27 @@ async def _info(deployment: Deployment, name: str) -> QueueInfo:
     count = await retry(deployment.storage.queue(name).count, deployment.random)
     if (part := split_name(deployment.namespace, name)) is None:
         return QueueInfo(name, None, "poison", count, None, None)
-    front = [_peeked(name, message) for message in await _front(deployment, name)] if count else []
+    front = await _peek(deployment, name) if count else []
     now = deployment.clock.now()
     waiting = [since for one in front if one.due_at and (since := max(one.due_at, one.sent_at)) <= now]
     oldest = min(waiting, default=None)
     return QueueInfo(name, *part, count, oldest, round((now - oldest).total_seconds(), 3) if oldest else None)
 
 
-def _peeked(queue: str, message: Message) -> Peeked:
-    peeked = partial(Peeked, queue, message.id, message.sent_at, message.deliveries)
+async def _peek(deployment: Deployment, name: str) -> list[Peeked]:
+    front = await _front(deployment, name)
+    return [
+        _peeked(name, message, text) for message in front for text in wake_messages.unbundle(message.text)
+    ]
+
+
+def _peeked(queue: str, message: Message, text: str) -> Peeked:
     try:
-        wake_message = wake_messages.decode(message.text)
+        wake = wake_messages.decode(text)
     except Unreadable as error:
-        return peeked(problem=str(error))
-    return peeked(wake_message.key.tenant, wake_message.key.id, wake_message.wake)
+        return Peeked(queue, message.id, message.sent_at, message.deliveries, problem=str(error))
+    sent_at = wake.queued_at or message.sent_at
+    return Peeked(queue, message.id, sent_at, message.deliveries, wake.key.tenant, wake.key.id, wake.wake)
 
 
 async def remove_poison(

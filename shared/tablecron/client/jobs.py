@@ -19,9 +19,10 @@ class TenantJobs:
         self._tenant = tenant
         self._runs = Runs(connection, tenant)
 
-    async def enqueue(self, request: JobRequest) -> Enqueued:
+    async def enqueue(self, request: JobRequest, unsent: jobs.Unsent | None = None) -> Enqueued:
         deployment = await self._connection.ready()
-        return await jobs.enqueue(deployment, self._tenant, request, request.token or deployment.token())
+        token = request.token or deployment.token()
+        return await jobs.enqueue(deployment, self._tenant, request, token, unsent=unsent)
 
     async def enqueue_many(self, requests: Sequence[JobRequest]) -> list[Enqueued]:
         return await jobs.enqueue_many(await self._connection.ready(), self._tenant, requests, self.enqueue)

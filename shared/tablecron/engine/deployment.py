@@ -27,7 +27,7 @@ from tablecron.runtime.clock import MOST_AHEAD, QUICK_REPLY, Clock, monotonic
 from tablecron.runtime.liveness import Liveness
 from tablecron.runtime.retries import Outages, retry
 from tablecron.runtime.sharing import SharedCalls
-from tablecron.runtime.throttle import Throttle
+from tablecron.runtime.throttle import CountedTable, Throttle
 from tablecron.storage.base import MAX_PAGE, Blobs, Leases, Query, Storage, Table
 from tablecron.transitions.transaction import LedgerEntry
 
@@ -53,11 +53,11 @@ class Deployment:
         self.namespace = namespace
         self.clock = clock or Clock()
         self.random = random or SystemRandom()
-        self.schedules = storage.table(f"{namespace}Schedules")
-        self.ledger = Ledger(storage.table(f"{namespace}Ledger"))
+        self.throttle = Throttle()
+        self.schedules: Table = CountedTable(storage.table(f"{namespace}Schedules"), self.throttle)
+        self.ledger = Ledger(CountedTable(storage.table(f"{namespace}Ledger"), self.throttle))
         self.layout_row = LayoutRow(self.ledger, self.schedules, self.clock, self.random)
         self.controls = Controls(self.ledger, self.layout_row, self.random)
-        self.throttle = Throttle()
         self.tiers = TierChooser(storage, self.ledger, namespace, self.clock, self.change_layout)
         self.dispatcher = Dispatcher(
             storage,

@@ -8,9 +8,10 @@ from functools import partial
 
 from tablecron.engine.deployment import Deployment
 from tablecron.engine.large_values import store_args
-from tablecron.engine.transactions import apply
+from tablecron.engine.transactions import apply, dispatch_all
 from tablecron.errors import Conflict
 from tablecron.messaging import tiers
+from tablecron.messaging.bundles import DEEP
 from tablecron.model import marks
 from tablecron.model.ids import BATCH, Key
 from tablecron.model.jobs import Enqueued, JobRequest, identify
@@ -20,14 +21,22 @@ from tablecron.runtime import tracing
 from tablecron.runtime.retries import all_of
 from tablecron.transitions import batches, requests
 from tablecron.transitions.occurrences import later
-from tablecron.transitions.transaction import ReadSet
+from tablecron.transitions.transaction import LedgerEntry, ReadSet
+
+Unsent = list[LedgerEntry]
 
 _CLOCK_SLACK = timedelta(minutes=5)
 _AT_ONCE = 500
 
 
 async def enqueue(
-    deployment: Deployment, tenant: str, request: JobRequest, token: str, *, again: bool = False
+    deployment: Deployment,
+    tenant: str,
+    request: JobRequest,
+    token: str,
+    *,
+    again: bool = False,
+    unsent: Unsent | None = None,
 ) -> Enqueued:
     """With `again`, an earlier attempt may have used this token, so its run is looked for in the history."""
     if what := marks.needing_format(request.job.args):
@@ -54,13 +63,19 @@ async def enqueue(
     with tracing.enqueue_span(request.job.task, {"tenant": tenant, "id": key.id}) as traceparent:
         run.job = replace(request.job, trace=traceparent) if traceparent else request.job
         if batch := request.job.batch:
-            return await _add_member(deployment, key, run, batch, request, is_new=not (again or request.id))
+            return await _add_member(deployment, key, run, batch, request, not (again or request.id), unsent)
         reads = ReadSet({key: None}, in_doubt=again)  # Most ids are new, so read only if the insert fails.
-        return await apply(deployment, key, transition, reads=reads)
+        return await apply(deployment, key, transition, reads=reads, unsent=unsent)
 
 
 async def _add_member(
-    deployment: Deployment, key: Key, run: Run, batch: BatchRef, request: JobRequest, *, is_new: bool
+    deployment: Deployment,
+    key: Key,
+    run: Run,
+    batch: BatchRef,
+    request: JobRequest,
+    is_new: bool,
+    unsent: Unsent | None,
 ) -> Enqueued:
     """An id is looked up first: in a crawl most are duplicates, and each would fail a shared write."""
     reads = ReadSet(
@@ -68,7 +83,7 @@ async def _add_member(
     )
     transition = partial(batches.add, key=key, run=run, ref=batch, on_duplicate=request.on_duplicate)
     try:
-        return await apply(deployment, key, transition, reads=reads)
+        return await apply(deployment, key, transition, reads=reads, unsent=unsent)
     except batches.Sealed:
         entry = await deployment.entry(Key(key.tenant, batch.id, BATCH))
         latest = entry.state.batch if entry and isinstance(entry.state, BatchState) else None
@@ -79,7 +94,7 @@ async def enqueue_many(
     deployment: Deployment,
     tenant: str,
     jobs: Sequence[JobRequest],
-    enqueue_one: Callable[[JobRequest], Awaitable[Enqueued]],
+    enqueue_one: Callable[[JobRequest, Unsent | None], Awaitable[Enqueued]],
 ) -> list[Enqueued]:
     """Side by side, so that the ledger puts many into one transaction. Jobs with one id keep their order."""
     await deployment.retry(partial(deployment.refuse_if_closed, tenant))  # Else each job would ask.
@@ -87,17 +102,22 @@ async def enqueue_many(
     for place, request in enumerate(jobs):
         by_id[request.id or place].append(place)
     stored, waiting = dict[int, Enqueued](), deque(by_id.values())
+    unsent = Unsent() if len(jobs) >= DEEP else None  # Their messages go together, to be bundled.
 
     async def work() -> None:
         try:
             while waiting:
                 for place in waiting.popleft():
-                    stored[place] = await enqueue_one(jobs[place])
+                    stored[place] = await enqueue_one(jobs[place], unsent)
         except Exception:
             waiting.clear()
             raise
 
-    await all_of(work() for _ in range(min(len(waiting), _AT_ONCE)))
+    try:
+        await all_of(work() for _ in range(min(len(waiting), _AT_ONCE)))
+    finally:
+        if unsent:
+            await dispatch_all(deployment, unsent)
     return [stored[place] for place in range(len(jobs))]
 
 

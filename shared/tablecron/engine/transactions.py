@@ -13,6 +13,7 @@ from tablecron.errors import StorageError
 from tablecron.ledger import keys, kinds
 from tablecron.ledger.codec import NewerFormat, Unreadable, from_row
 from tablecron.ledger.history import records_of_run
+from tablecron.messaging.wake_messages import message_for
 from tablecron.model.batches import Member
 from tablecron.model.ids import SCHEDULE, Key, group_of
 from tablecron.model.indexes import is_near
@@ -20,7 +21,7 @@ from tablecron.model.locks import PipelineLock
 from tablecron.model.states import ScheduleState
 from tablecron.runtime.clock import monotonic
 from tablecron.runtime.retries import LONGEST_WAIT, RETRY_TIMEOUT, Backoff
-from tablecron.storage.base import Rejected, Stale, Unavailable, Write
+from tablecron.storage.base import Rejected, Stale, Throttled, Unavailable, Write
 from tablecron.transitions import reconcile, waiters
 from tablecron.transitions.occurrences import NeedsUpgrade
 from tablecron.transitions.stamp import STAMP
@@ -32,6 +33,7 @@ T = TypeVar("T")
 Transition = Callable[[Transaction], T]
 
 _WRITE_BACK_TRIES = 3
+_TRIES_ON_OLD_READS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +64,7 @@ async def commit(
     backoff = Backoff(deployment.random, timeout, longest_wait, throttle=deployment.throttle, urgent=urgent)
     began_at, conflicts = monotonic(), 0
     in_doubt: dict[Key, None] = {}
+    refused: dict[Key, None] = {}  # Throttled writes. If one landed after all, its repeat is stale.
     while True:
         changes: list[Change] = []
         try:
@@ -74,23 +77,35 @@ async def commit(
             if isinstance(error, Stale):
                 conflicts += 1
             else:
-                in_doubt.update(dict.fromkeys(change.key for change in changes))
-            reads = ReadSet(in_doubt=reads.in_doubt or bool(in_doubt))
+                refused.update(dict.fromkeys(change.key for change in changes))
+            # Reading again would spend the rows that a throttled account is short of.
+            if not isinstance(error, Throttled) or backoff.failures >= _TRIES_ON_OLD_READS:
+                in_doubt, refused = in_doubt | refused, {}
+                reads = ReadSet(in_doubt=reads.in_doubt or bool(in_doubt))
             await backoff.after(error)
             if between_tries:
                 await between_tries()
         else:
+            in_doubt |= dict.fromkeys(key for key in refused if all(key != one.key for one in changes))
             deployment.outages.got_through(backoff)
             return Committed(result, tx, changes, sent_at, list(in_doubt), conflicts)
 
 
-async def after_commit(deployment: Deployment, committed: Committed[T]) -> bool:
-    """Send the wake messages and write the status back. False if storage failed: the leader then does it."""
+async def after_commit(
+    deployment: Deployment, committed: Committed[T], unsent: list[LedgerEntry] | None = None
+) -> bool:
+    """Send the wake messages and write the status back. False if storage failed: the leader then does it.
+
+    With `unsent`, the states that need a message are added to that, for `dispatch_all`.
+    """
     tx, work = committed.tx, list[Callable[[], Awaitable[None]]]()
     for change in committed.changes:
         entry = tx.reads.entries[change.key]
         if entry and entry.state.wake and change.needs_message and is_near(entry.state.wake, tx.now):
-            work.append(partial(deployment.dispatcher.dispatch, entry))
+            if unsent is None:
+                work.append(partial(deployment.dispatcher.dispatch, entry))
+            else:
+                unsent.append(entry)
         if entry and isinstance(entry.state, ScheduleState) and tx.reconciled:
             work.append(partial(_write_back_or_refresh, deployment, tx, entry.state))
         if line := waiters.deserted_line(tx, change):
@@ -103,11 +118,21 @@ async def after_commit(deployment: Deployment, committed: Committed[T]) -> bool:
     return await attempts[0] if len(attempts) == 1 else all(await asyncio.gather(*attempts))
 
 
+async def dispatch_all(deployment: Deployment, unsent: Sequence[LedgerEntry]) -> None:
+    messages = [(message_for(entry), entry.state.queue) for entry in unsent]
+    await _succeeds(deployment, partial(deployment.dispatcher.send_all, messages, len(messages)))
+
+
 async def apply(
-    deployment: Deployment, key: Key, transition: Transition[T], *, reads: ReadSet | None = None
+    deployment: Deployment,
+    key: Key,
+    transition: Transition[T],
+    *,
+    reads: ReadSet | None = None,
+    unsent: list[LedgerEntry] | None = None,
 ) -> T:
     committed = await commit(deployment, key, transition, reads=reads)
-    await after_commit(deployment, committed)
+    await after_commit(deployment, committed, unsent)
     return committed.result
 
 

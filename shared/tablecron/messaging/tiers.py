@@ -8,7 +8,6 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -147,12 +146,10 @@ class TierChooser:
             return None
         if monotonic() >= self._peeked.get((queue, tier), (None, -math.inf))[1]:
             front = await self.storage.queue(queue_name(self.namespace, queue, tier, 0)).peek()
-            senders = Counter[Sender]()
-            for message in front if len(front) == MAX_MESSAGES else ():
-                with suppress(Unreadable):
-                    wake = wake_messages.decode(message.text)
-                    senders[Sender(wake.key.tenant, wake.priority)] += 1
-            most = next((one for one, count in senders.items() if 2 * count > MAX_MESSAGES), _SEVERAL)
+            wakes = [wake for message in front for wake in wake_messages.readable(message.text)]
+            is_full = max(len(front), len(wakes)) >= MAX_MESSAGES
+            senders = Counter(Sender(wake.key.tenant, wake.priority) for wake in wakes if is_full)
+            most = next((one for one, count in senders.items() if 2 * count > len(wakes)), _SEVERAL)
             self._peeked[queue, tier] = most if senders else None, monotonic() + _PEEK_GOOD_FOR
         return self._peeked[queue, tier][0]
 

@@ -1,7 +1,12 @@
-"""The wake message: tells a worker which state to look at, in which generation, and when."""
+"""The wake message: tells a worker which state to look at, in which generation, and when.
+
+In a deep backlog, one queue message is a bundle of several.
+"""
 
 import json
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -15,6 +20,8 @@ from tablecron.transitions.transaction import LedgerEntry
 # A wake message becomes visible this many seconds early, so that a slowly polling worker is still on time.
 EARLY = 3
 REREAD_LAYOUT = '{"format":2,"reread":"layout"}'  # The one message that is not a wake message.
+BUNDLE_FORMAT = 2
+_BUNDLE = '{"format":2,"bundle":['
 _MOST_CARRIED = 4096
 _MOST_POISON_KEPT = 4000
 
@@ -30,10 +37,24 @@ class WakeMessage:
     etag: str | None = None
     format: int = 0  # `encode` sets it.
     priority: Priority | None = None  # As sent, None is normal.
+    # These two are set when a worker moves it out of a bundle, to the back of its queue.
+    queued_at: datetime | None = None  # When it was first sent.
+    cause: str | None = None  # The id of the queue message under which its run was claimed.
+
+    def waiting_since(self, sent_at: datetime) -> datetime:
+        return max(self.wake, self.queued_at or sent_at)
 
     @property
     def entry(self) -> LedgerEntry | None:
         return LedgerEntry(self.state, self.etag) if self.state and self.etag else None
+
+
+def message_for(entry: LedgerEntry, *, may_be_double: bool = False) -> WakeMessage:
+    """A message that may be sent twice carries no state, since one of the two ETags would be stale."""
+    state = entry.state
+    assert state.wake is not None
+    message = WakeMessage(state.key, state.generation, state.wake, priority=state.priority)
+    return message if may_be_double or state.claim else replace(message, state=state, etag=entry.etag)
 
 
 def hidden_for(seconds_ahead: float, early: float = EARLY) -> int:
@@ -48,6 +69,28 @@ def encode(message: WakeMessage, format: int) -> str:
     return text if text.isascii() else json.dumps(json.loads(text))
 
 
+def bundle(texts: Sequence[str]) -> str:
+    """The text of a queue message that holds these wake messages."""
+    return texts[0] if len(texts) == 1 else f"{_BUNDLE}{','.join(texts)}]}}"
+
+
+def unbundle(text: str) -> list[str]:
+    """The reverse. Any other text comes back whole, for `decode` to judge."""
+    with suppress(ValueError, RecursionError):
+        if text.startswith(_BUNDLE) and isinstance(members := json.loads(text)["bundle"], list) and members:
+            return [json.dumps(member, separators=(",", ":")) for member in members]
+    return [text]
+
+
+def readable(text: str) -> list[WakeMessage]:
+    """The wake messages in a queue message, without any that cannot be read."""
+    found = []
+    for member in unbundle(text):
+        with suppress(codec.Unreadable):
+            found.append(decode(member))
+    return found
+
+
 def decode(text: str) -> WakeMessage:
     try:
         version = json.loads(text)["format"]
@@ -56,7 +99,7 @@ def decode(text: str) -> WakeMessage:
     codec.check_version("the message", version)
     message = codec.load(WakeMessage, text, "the message")
     state = message.state
-    if message.wake.tzinfo is None:
+    if any(time and time.tzinfo is None for time in (message.wake, message.queued_at)):
         raise codec.Unreadable("the message's time has no offset")
     named = message.key, message.generation, message.wake
     if state and (state.claim or (state.key, state.generation, state.wake) != named):

@@ -43,14 +43,15 @@ class Backoff:
     async def after(self, error: StorageError) -> None:
         """Wait before the next try, or raise if the timeout would pass first."""
         if self.throttle and isinstance(error, Throttled):
-            self.throttle.throttled()
+            self.throttle.throttled(error)
         if isinstance(error, Stale):
             self._conflicts += 1
             wait = min(0.005 * (2 ** min(self._conflicts - 1, 10) - 1), 0.25)
         else:
             self.failures += 1
-            first = 0.5 if isinstance(error, Throttled) else 0.1
-            wait = min(first * 2 ** min(self.failures - 1, 10), self.longest)
+            # One refusal is often chance, so the first wait is as short as after any failure.
+            growth = 3 if isinstance(error, Throttled) else 2
+            wait = min(0.1 * growth ** min(self.failures - 1, 10), self.longest)
         if monotonic() + wait > self._ends:
             raise Unavailable(_KEPT_CHANGING) if isinstance(error, Stale) else error
         if wait:

@@ -2,13 +2,17 @@
 
 import asyncio
 import math
+from collections.abc import Sequence
 
+from tablecron.row import Row
 from tablecron.runtime.clock import monotonic
+from tablecron.storage.base import MAX_PAGE, Query, RowPage, Table, Throttled, Write
 
 SLOWEST = 5.0
 _WINDOW = 1.0
-# Azure refuses the odd request at any load, as it moves partitions about.
-_TOLERATED = 0.05
+# Azure refuses some requests at any load, as it moves partitions about. Slowing down would not spare those.
+_TOLERATED = 0.08
+_FEWEST_REFUSALS = 3
 _CALM_WINDOWS = 10
 
 
@@ -22,9 +26,10 @@ class Throttle:
         self._rate = math.inf
         self._line = asyncio.Lock()
         self._next_at = -math.inf
-        self._window_began = -math.inf
-        self._turns = 0
-        self._refusals = 0
+        self._window_began = self._refused_at = -math.inf
+        self._turns = self._earlier_turns = 0
+        self._answers = self._refusals = 0
+        self._last_refusal: Throttled | None = None
         self._calm = 0
 
     @property
@@ -32,9 +37,19 @@ class Throttle:
         self._adjust()
         return self._rate < math.inf
 
-    def throttled(self) -> None:
+    @property
+    def was_refused_lately(self) -> bool:
+        """A sweep makes too few requests for `is_active`, and each takes a thousand rows from the workers."""
+        return monotonic() - self._refused_at < _CALM_WINDOWS * _WINDOW
+
+    def answered(self) -> None:
+        self._answers += 1
+
+    def throttled(self, error: Throttled) -> None:
+        """The transactions that shared a request all report its one error."""
         self._adjust()
-        self._refusals += 1
+        self._refusals += error is not self._last_refusal
+        self._last_refusal, self._refused_at = error, monotonic()
 
     async def turn(self) -> None:
         if not self.is_active:
@@ -52,16 +67,42 @@ class Throttle:
         self._turns += turns
 
     def _adjust(self) -> None:
-        """Cut the rate by half of the share refused. Raise it in growing steps once refusals end."""
+        """Cut the rate by half of the share refused. Raise it in growing steps once refusals are few."""
         now = monotonic()
         if (elapsed := now - self._window_began) < _WINDOW:
             return
-        refused = self._refusals / max(self._turns, self._refusals, SLOWEST)
-        if refused > _TOLERATED:
-            used = min(self._rate, self._turns / _WINDOW)
-            self._rate, self._calm = max(SLOWEST, used * (1 - refused / 2)), 0
+        requests = self._answers + self._refusals
+        by_chance = _TOLERATED * requests + 2 * math.sqrt(_TOLERATED * requests)
+        if self._refusals >= max(by_chance, _FEWEST_REFUSALS):
+            # Of two windows, since work that comes in bundles may miss one.
+            used = min(self._rate, max(self._turns, self._earlier_turns) / _WINDOW)
+            self._rate, self._calm = max(SLOWEST, used * (1 - self._refusals / requests / 2)), 0
             elapsed -= _WINDOW
         for _ in range(int(min(elapsed / _WINDOW, _CALM_WINDOWS))):
             self._calm += 1
             self._rate = self._rate * (1 + self._calm / 20) if self._calm < _CALM_WINDOWS else math.inf
-        self._window_began, self._turns, self._refusals = now, 0, 0
+        self._window_began, self._earlier_turns = now, self._turns
+        self._turns = self._answers = self._refusals = 0
+
+
+class CountedTable:
+    """Tells a throttle of each request that was answered, against which it weighs those refused."""
+
+    def __init__(self, table: Table, throttle: Throttle) -> None:
+        self._table = table
+        self._throttle = throttle
+
+    async def get(self, partition: str, key: str) -> Row | None:
+        row = await self._table.get(partition, key)
+        self._throttle.answered()
+        return row
+
+    async def write(self, partition: str, writes: Sequence[Write]) -> list[str]:
+        etags = await self._table.write(partition, writes)
+        self._throttle.answered()
+        return etags
+
+    async def page(self, query: Query, *, limit: int = MAX_PAGE, token: str | None = None) -> RowPage:
+        page = await self._table.page(query, limit=limit, token=token)
+        self._throttle.answered()
+        return page

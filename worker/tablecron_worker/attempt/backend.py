@@ -43,14 +43,16 @@ class WorkerBackend(TenantJobs):
             raise Fail(f"the queue {queue} is in tablecron's own namespace")
         await self._deployment.storage.queue(queue).send(text, hidden_for=hidden_for)
 
-    async def enqueue(self, request: JobRequest) -> Enqueued:
+    async def enqueue(self, request: JobRequest, unsent: jobs.Unsent | None = None) -> Enqueued:
         """The job's token comes from the run and the request, so every attempt arrives at the same run."""
         run, tenant = self._start.run, self._start.key.tenant
         batch = [request.job.batch.instance] if request.job.batch else []
         token = self._token(request.id or "", request.job.task, request.job.args, *batch)
         job = self._descendant(request.job)
         again = run.attempt > 1
-        return await jobs.enqueue(self._deployment, tenant, replace(request, job=job), token, again=again)
+        return await jobs.enqueue(
+            self._deployment, tenant, replace(request, job=job), token, again=again, unsent=unsent
+        )
 
     async def open_batch(self, request: BatchRequest) -> BatchRecord:
         start, token = self._start, self._token(request.id)

@@ -14,13 +14,13 @@ from tablecron.messaging.wake_messages import EARLY, WakeMessage
 from tablecron.model.ids import BATCH, SCHEDULE
 from tablecron.model.indexes import LOOKAHEAD
 from tablecron.runtime.clock import monotonic
-from tablecron.runtime.retries import retry, wait_for
-from tablecron.storage.base import Message, Queue
+from tablecron.runtime.retries import wait_for
 from tablecron.transitions import claims
 from tablecron.transitions.claims import ClaimRequest, ClaimResult
 from tablecron.transitions.transaction import ReadSet
 from tablecron_worker.attempt.attempt import Attempt
 from tablecron_worker.attempt.keeper import ClaimKeeper
+from tablecron_worker.fetch.receipts import Receipt
 from tablecron_worker.fetch.slots import Slots, Stage
 from tablecron_worker.state import WorkerState
 
@@ -28,7 +28,7 @@ log = logging.getLogger("tablecron.worker")
 
 # A message that is due this soon is kept in memory; a later one goes back to its queue.
 _NEAR = EARLY + 1.5
-_SLOT_TIMEOUT = 2.0
+_RUNNER_TIMEOUT = 2.0
 _NEWER_FORMAT_REST = 60
 # A run in quarantine looks for an idle worker this long, and then accepts neighbours.
 _QUARANTINE_TIMEOUT = 600.0
@@ -38,15 +38,17 @@ _Claim = Committed[ClaimResult]
 
 
 class Delivery:
-    def __init__(self, worker: WorkerState, slots: Slots, queue: Queue, message: Message) -> None:
+    def __init__(self, worker: WorkerState, slots: Slots, receipt: Receipt) -> None:
         self.attempt: Attempt | None = None
-        self.id = queue.name, message.id  # A message's own id is only unique within its queue.
-        self.message = message
+        # A message's own id is only unique within its queue.
+        self.id = receipt.queue.name, receipt.message.id
+        self.receipt = receipt
         self.put_aside = False
         self._worker = worker
         self._deployment = worker.deployment
         self._slots = slots
-        self._queue = queue
+        self._queue = receipt.queue
+        self._cause = receipt.message.id
         self._stage: Stage | None = None
         self._enter("early")
 
@@ -54,25 +56,23 @@ class Delivery:
         """After any failure the message is left to show again, and the state says what is still to do."""
         try:
             try:
-                await self._handle(wake_messages.decode(self.message.text))
+                await self._handle(wake_messages.decode(self.receipt.message.text))
             except NewerFormat as error:
                 log.warning("Leaving a wake message for another node: %s", error)
-                await self.hide(_NEWER_FORMAT_REST)
+                await self.receipt.hide(_NEWER_FORMAT_REST)
             except Unreadable as error:
                 await self._poison(str(error))
         except StorageError as error:
             self._deployment.outages.report("handling a wake message", error)
         except Exception:  # One bad state must not take the other runs down with it.
-            log.exception("Could not handle wake message %s", self.message.id)
+            log.exception("Could not handle wake message %s", self.id[1])
         finally:
             self._enter(None)
-
-    async def hide(self, seconds: int) -> None:
-        await self._queue.hide(self.message, seconds)
+            self.receipt.close(put_aside=self.put_aside)
 
     async def _handle(self, wake: WakeMessage) -> None:
         """Wait for its time, claim and run, then send the next message and delete this one."""
-        ahead = self._seconds_to(wake)
+        ahead, self._cause = self._seconds_to(wake), wake.cause or self._cause
         if self._is_for_later(wake, ahead):
             self.put_aside = True
             return
@@ -86,7 +86,7 @@ class Delivery:
         if claim and claim.result.verdict == "quarantined":
             claim = await self._run_in_quarantine(wake, claim)
         self._enter("finishing")
-        await (self._conclude(wake, claim) if claim else self.hide(1))
+        await (self._conclude(wake, claim) if claim else self.receipt.hand_back())
 
     def _seconds_to(self, wake: WakeMessage) -> float:
         return (wake.wake - self._deployment.clock.now()).total_seconds()
@@ -108,7 +108,7 @@ class Delivery:
             self._enter("early")
             await wait_for(self._worker.draining, seconds + 0.002)
         if self._worker.draining.is_set():
-            await self.hide(0)
+            await self.receipt.hide(0)
             return False
         return True
 
@@ -117,10 +117,10 @@ class Delivery:
         worker, deployment = self._worker, self._deployment
         if wake.key.part == BATCH:  # A look calls no task, so it waits for no slot.
             self._enter("finishing")
-            return await batches.look(deployment, wake.key, wake.generation, self.message.id)
+            return await batches.look(deployment, wake.key, wake.generation, self._cause)
         self._enter("due")
-        await wait_for(worker.runners.ready, _SLOT_TIMEOUT)
-        async with self._slots.take(_SLOT_TIMEOUT) as taken:
+        await wait_for(worker.runners.ready, _RUNNER_TIMEOUT)
+        async with self._slots.take(self.receipt.slot_timeout) as taken:
             if not taken or worker.draining.is_set() or not (idle or worker.admission.is_set()):
                 return None
             with worker.quarantine.counting():
@@ -129,7 +129,7 @@ class Delivery:
                 request = ClaimRequest(deployment.token(), worker.name, seconds, idle, delay, handler)
                 claim = await self._claim(wake, request)
                 if claim.result.verdict == "claimed":
-                    keeper = ClaimKeeper(deployment, wake.key, request, self.message.id, claim)
+                    keeper = ClaimKeeper(deployment, wake.key, request, self._cause, claim)
                     self.attempt = Attempt(worker, keeper)
                     await self.attempt.run()
                 return claim
@@ -137,11 +137,11 @@ class Delivery:
     async def _claim(self, wake: WakeMessage, request: ClaimRequest) -> _Claim:
         # The state that the message carries saves a read. But if it is stale, it fails a whole batch of
         # claims, so where messages are likely to come twice the worker reads the row.
-        is_first = self.message.deliveries == 1 and monotonic() >= self._worker.reread_states_until
+        is_first = self.receipt.is_first and monotonic() >= self._worker.reread_states_until
         usable = is_first and wake.format <= self._deployment.layout.format and self._seconds_to(wake) <= 0
         reads = ReadSet({wake.key: wake.entry}) if wake.entry and usable else None
         transition = partial(claims.claim, key=wake.key, generation=wake.generation, request=request)
-        claim = await commit(self._deployment, wake.key, transition, reads=reads, cause=self.message.id)
+        claim = await commit(self._deployment, wake.key, transition, reads=reads, cause=self._cause)
         if reads and claim.conflicts:
             self._worker.reread_states_until = monotonic() + _REREAD_FOR
         return claim
@@ -163,19 +163,18 @@ class Delivery:
         if result.verdict in ("wait", "quarantined"):
             seconds = result.seconds if result.verdict == "wait" else 2 * self._worker.settings.claim_seconds
             seconds = min(seconds, LOOKAHEAD.total_seconds())
-            await self.hide(max(1, wake_messages.hidden_for(math.ceil(seconds))))
+            await self.receipt.hide(max(1, wake_messages.hidden_for(math.ceil(seconds))))
             return
-        if result.verdict == "stale" and self.message.deliveries > 1:
-            await finish_for_dead_worker(deployment, wake.key, self.message.id)
+        if result.verdict == "stale" and (wake.cause or self.receipt.message.deliveries > 1):
+            await finish_for_dead_worker(deployment, wake.key, self._cause)
         if done:
-            delete = partial(self._queue.delete, self.message)
-            await retry(delete, deployment.random, throttle=deployment.throttle)
+            await self.receipt.delete()
 
     async def _poison(self, reason: str) -> None:
         deployment = self._deployment
         poison = deployment.storage.queue(poison_name(deployment.namespace))
-        await poison.send(wake_messages.poison(self.message, self._queue.name, reason))
-        await self._queue.delete(self.message)
+        await poison.send(wake_messages.poison(self.receipt.message, self._queue.name, reason))
+        await self.receipt.delete()
         log.error("Moved message %s from %s to %s: %s", self.id[1], self.id[0], poison.name, reason)
 
     def _enter(self, stage: Stage | None) -> None:

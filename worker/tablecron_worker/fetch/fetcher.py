@@ -13,13 +13,14 @@ from tablecron.errors import StorageError
 from tablecron.ledger.codec import Unreadable
 from tablecron.messaging import wake_messages
 from tablecron.messaging.queues import OVERFLOW, STANDING, TIERS, Tier, queue_name, tiers_of
-from tablecron.messaging.wake_messages import REREAD_LAYOUT
+from tablecron.messaging.wake_messages import BUNDLE_FORMAT, REREAD_LAYOUT
 from tablecron.model.layout import Layout, OpenTier
 from tablecron.runtime import liveness
 from tablecron.runtime.clock import monotonic
 from tablecron.runtime.retries import FOREVER, Backoff, all_of, wait_for
 from tablecron.storage.base import MAX_MESSAGES, Message, Queue
 from tablecron_worker.fetch.notices import Notices
+from tablecron_worker.fetch.receipts import Bundle
 from tablecron_worker.fetch.slots import Slots
 from tablecron_worker.state import WorkerState
 
@@ -33,6 +34,10 @@ WEIGHTS: dict[str | None, float] = {"high": 24, "main": 3, "bulk": 1, None: 1, "
 _GATHER = 0.05
 _NUDGED = 0.01
 _MOST_A_POLL = 8 * MAX_MESSAGES
+# A queue that was empty may have been given bundles since, and taking 32 would keep them from other workers.
+_SUPPOSED_BUNDLE = 4
+_SPLIT_AFTER = 5.0
+_SPLIT_AT_ONCE = 4
 
 
 @dataclass(slots=True)
@@ -53,6 +58,7 @@ class Source:
     empty_at: float = -math.inf
     fetch_size: int = MAX_MESSAGES
     nudges: int = 0  # The messages that this process has sent since the last poll.
+    bundle_size: float | None = None  # The wake messages in each of its last queue messages, on average.
 
 
 class Fetcher:
@@ -61,7 +67,7 @@ class Fetcher:
         worker: WorkerState,
         queues: Sequence[str],
         slots: Slots,
-        deliver: Callable[[Slots, Queue, Message], None],
+        deliver: Callable[[Slots, Queue, Message, Sequence[str]], None],
     ) -> None:
         self._worker = worker
         self._queues = queues
@@ -120,7 +126,7 @@ class Fetcher:
             if not self._worker.admission.is_set():
                 await wait_for(self._worker.admission, QUICKEST)
             elif room <= 0:
-                await wait_for(slots.changed, liveness.STUCK_AFTER / 2)
+                await self._until_room()
             elif not ready:
                 await wait_for(
                     slots.changed, min(source.poll_at for source in self._sources.values()) - now + 1e-6
@@ -134,6 +140,32 @@ class Fetcher:
                 return self._choose([it for it in self._sources.values() if it.poll_at <= now + _NUDGED])
         return None
 
+    async def _until_room(self) -> None:
+        """While long tasks fill its slots, a worker splits bundles, so that an autoscaler sees each run."""
+        bundled = [source for source in self._sources.values() if (source.bundle_size or 1) > 1]
+        if await wait_for(self._slots.changed, _SPLIT_AFTER if bundled else liveness.STUCK_AFTER / 2):
+            return
+        try:
+            for source in bundled:
+                while source.bundle_size and not (self._slots.room() > 0 or self._worker.draining.is_set()):
+                    liveness.beat()
+                    await self._split(source)
+        except StorageError as error:
+            self._worker.deployment.outages.report("fetching wake messages", error)
+
+    async def _split(self, source: Source) -> None:
+        deployment, seconds = self._worker.deployment, self._worker.settings.claim_seconds
+        messages = await source.queue.receive(_SPLIT_AT_ONCE, hidden_for=seconds + 1)
+        found = [(message, wake_messages.unbundle(message.text)) for message in messages]
+        if all(len(texts) == 1 for _, texts in found):
+            source.bundle_size = None
+        await all_of(
+            Bundle(deployment, source.queue, message, texts, seconds).split()
+            if len(texts) > 1
+            else source.queue.hide(message, 0)
+            for message, texts in found
+        )
+
     def _choose(self, ready: list[Source]) -> Source:
         return min(ready, key=lambda it: (self._crowding(it), it.turn, it.poll_at))
 
@@ -146,7 +178,7 @@ class Fetcher:
         room = min(self._slots.room(), MAX_MESSAGES if throttle.is_active else source.fetch_size)
         source.poll_at = math.inf  # So that a nudge during the request is kept.
         own, source.nudges = source.nudges, 0
-        found = await self._take(source, room)
+        found, is_drained = await self._take(source, room)
         throttle.charge(max(0, found - 1))  # The throttle has counted the poll itself as one.
         now = monotonic()
         source.fetch_size = min(max(2 * found, MAX_MESSAGES), _MOST_A_POLL)
@@ -161,7 +193,7 @@ class Fetcher:
         else:
             source.pause = min(2 * source.pause, self._slowest(source))
             source.empty_at = source.empty_at if found else began_at
-        source.poll_at = min(source.poll_at, now if found == room else now + source.pause)
+        source.poll_at = min(source.poll_at, now + source.pause if is_drained else now)
         if source.tier not in STANDING:
             if found:
                 await self._keep_open(source)
@@ -187,29 +219,44 @@ class Fetcher:
             self._closed[source.queue.name] = opened
             del self._sources[source.queue.name]
 
-    async def _take(self, source: Source, room: int) -> int:
-        """Receive and deliver up to `room` wake messages, and say how many there were."""
+    async def _take(self, source: Source, room: int) -> tuple[int, bool]:
+        """Receive and deliver about `room` wake messages. Say how many, and whether the queue ran out."""
         # No wake message is renewed: one that shows again during its run is hidden by whoever gets it.
         receive = partial(source.queue.receive, hidden_for=self._worker.settings.claim_seconds + 1)
+        sizes, found = list[int](), 0
 
-        async def take(count: int) -> int:
+        async def take(count: int) -> None:
+            nonlocal found
             messages = await receive(count)
             notices = [message for message in messages if message.text == REREAD_LAYOUT]
+            surplus = []
             for message in (wakes := [message for message in messages if message not in notices]):
-                self._deliver(self._slots, source.queue, message)
+                sizes.append(len(texts := wake_messages.unbundle(message.text)))
+                if found >= room and len(texts) > 1:
+                    surplus.append(message)
+                else:
+                    self._deliver(self._slots, source.queue, message, texts)
+                    found += len(texts)
+            await all_of(source.queue.hide(message, 0) for message in surplus)
             # While the notices are hidden, so that they cannot make a queue look empty.
-            behind = await take(len(notices)) if notices and len(messages) == count else 0
+            if notices and len(messages) == count:
+                await take(len(notices))
+            for first in (
+                wake_messages.readable(wakes[0].text)[:1] if wakes and source.tier in OVERFLOW else ()
+            ):
+                source.weight = WEIGHTS.get(first.priority, 1)
             with suppress(Unreadable):
-                if wakes and source.tier in OVERFLOW:
-                    source.weight = WEIGHTS.get(wake_messages.decode(wakes[0].text).priority, 1)
                 for notice in notices:
                     await self._notices.take(source.queue, notice)
-            return len(wakes) + behind
 
-        if room <= MAX_MESSAGES:
-            return await take(room)
-        counts = [min(MAX_MESSAGES, left) for left in range(room, 0, -MAX_MESSAGES)]
-        return sum(await all_of(map(take, counts)))
+        supposed = _SUPPOSED_BUNDLE if self._worker.deployment.layout.format >= BUNDLE_FORMAT else 1
+        wanted = max(1, int(room / (source.bundle_size or supposed)))
+        if wanted <= MAX_MESSAGES:
+            await take(wanted)
+        else:
+            await all_of(take(min(MAX_MESSAGES, left)) for left in range(wanted, 0, -MAX_MESSAGES))
+        source.bundle_size = sum(sizes) / len(sizes) if sizes else None
+        return found, len(sizes) < wanted
 
     def _slowest(self, source: Source) -> float:
         deployment = self._worker.deployment
