@@ -70,7 +70,9 @@ async def whole_peak(world: World, workers: int, event: str, runs: int) -> Peak:
 
 def _queued(world: World) -> bool:
     account = world.pool.account
-    return account.operations["queue.delete"] < world.outcomes["succeeded"] or bool(world.pool.messages())
+    return account.operations["queue.delete"] < account.operations["queue.send"] and bool(
+        world.pool.messages()
+    )
 
 
 def curve(processes: Executor) -> Report:

@@ -32,7 +32,7 @@ SECTIONS = {
         "enqueue": ("enqueue", "Add a one-off job."),
         "runs": ("runs", "List, cancel, retry and dismiss runs."),
         "batches": ("batches", "List, show and cancel batches."),
-        "tenants": ("tenants", "Limit, pause or erase a tenant."),
+        "tenants": ("tenants", "Limit, pause, move or erase a tenant."),
         "pause": ("pause:pause", "Hold back the runs of a queue or a task."),
         "resume": ("pause:resume", "Start them again."),
     },
@@ -49,6 +49,7 @@ SECTIONS = {
     },
     "Operate": {
         "doctor": ("doctor", "Check the connection, rights, clock and rows."),
+        "accounts": ("accounts", "List the storage accounts, or add one."),
         "scale": ("scale", "Show or change the shards and the width of queues."),
         "upgrade": ("upgrade", "Move the deployment to the newest stored format."),
         "completion": ("completion", "Print the script for a shell's tab completion."),

@@ -20,8 +20,10 @@ import click
 from pydantic_core import from_json
 
 from tablecron import Page
+from tablecron.admin import accounts
 from tablecron.aio import Admin, Client
 from tablecron.engine.deployment import Deployment
+from tablecron.engine.places import locate
 from tablecron.errors import ConfigError, ScheduleError
 from tablecron.model.ids import DEFAULT_TENANT
 from tablecron.model.values import shown
@@ -184,6 +186,13 @@ async def open_client(tenant: str = DEFAULT_TENANT) -> AsyncIterator[Client]:
     settings = storage_settings()
     async with open_deployment(settings) as deployment:
         yield Client._over(deployment, history_retention=settings.history_retention).for_tenant(tenant)
+
+
+@asynccontextmanager
+async def open_accounts(tenant: str | None = None) -> AsyncIterator[Deployment]:
+    """All accounts as one, for reading; or the tenant's own."""
+    async with open_deployment() as home:
+        yield accounts.merged(await accounts.every(home)) if tenant is None else await locate(home, tenant)
 
 
 def admin_of(deployment: Deployment) -> Admin:

@@ -10,7 +10,10 @@ from functools import partial
 from tablecron.engine.deployment import Deployment
 from tablecron.errors import ConfigError, ScheduleError
 from tablecron.model import values
+from tablecron.model.accounts import HOME
+from tablecron.model.nodes import Identity, Presence
 from tablecron.model.schedules import DEFAULT_QUEUE
+from tablecron.runtime.retries import all_of
 from tablecron.settings import Settings
 from tablecron.text import counted
 from tablecron_node import logs
@@ -64,20 +67,72 @@ def runner_processes(settings: Settings) -> RunnerPool:
     return RunnerPool(runner, partial(runner, single=True), settings.processes)
 
 
+def node_for(home: Deployment, identity: Identity, plan: Plan) -> Supervisor:
+    """It has the plan's roles in each account that the settings let it serve."""
+    settings, workers = plan.settings, list[Worker]()
+
+    def roles_in(name: str) -> list[Role]:
+        if not settings.serves(name):
+            return []
+        account = home.account(name)
+        roles: list[Role] = [Scheduler(account, settings, identity)] if plan.leads else []
+        if plan.runners:
+            first = next(iter(workers), None)
+            workers.append(Worker(account, plan.runners, settings, identity.name, plan.queues, beside=first))
+            roles.append(workers[-1])
+        return roles
+
+    return Supervisor(home, identity, roles_in(HOME), roles_in)
+
+
+async def _once(home: Deployment, identity: Identity, plan: Plan) -> Supervisor:
+    assert plan.runners is not None
+    workers = list[Worker]()
+    for name in filter(plan.settings.serves, (HOME, *home.layout.accounts)):
+        await (account := home.account(name)).ready()
+        until, first = await sweep_once(account, list(plan.queues)), next(iter(workers), None)
+        workers.append(
+            Worker(
+                account,
+                plan.runners,
+                plan.settings,
+                identity.name,
+                plan.queues,
+                only_until=until,
+                beside=first,
+            )
+        )
+    if not workers:
+        raise ConfigError(f"the deployment has none of the accounts {plan.settings.accounts}")
+    return Supervisor(home, identity, workers if len(workers) == 1 else [_UntilAllEnd(workers)])
+
+
+@dataclass
+class _UntilAllEnd:
+    workers: Sequence[Worker]
+
+    async def run(self) -> None:
+        await all_of(worker.run() for worker in self.workers)
+
+    def stop(self) -> None:
+        for worker in self.workers:
+            worker.stop()
+
+    def describe(self, presence: Presence) -> Presence:
+        return self.workers[0].describe(presence)
+
+
 @asynccontextmanager
 async def assembled(deployment: Deployment, plan: Plan) -> AsyncIterator[Supervisor]:
     """A node that is ready to `run`, with its app loaded and its logs, metrics and health checks."""
-    identity, settings = identify_this_process(deployment.token()), plan.settings
-    roles: list[Role] = [Scheduler(deployment, settings, identity)] if plan.leads else []
+    identity = identify_this_process(deployment.token())
     duties, tasks = ["scheduler"] if plan.leads else [], tuple[str, ...]()
     async with AsyncExitStack() as stack:
         if runners := plan.runners:
             tasks = (await stack.enter_async_context(runners)).catalog.names
             stack.enter_context(logs.printing_only(partial(_forward, runners, asyncio.get_running_loop())))
-            until = await sweep_once(deployment, list(plan.queues)) if plan.once else None
-            roles.append(Worker(deployment, runners, settings, identity.name, plan.queues, only_until=until))
             duties.append(f"worker for {', '.join(plan.queues)} with {counted(len(tasks), 'task')}")
-        node = Supervisor(deployment, identity, roles)
+        node = await _once(deployment, identity, plan) if plan.once else node_for(deployment, identity, plan)
         await stack.enter_async_context(monitored(node, tasks, plan.http_host, plan.http_port))
         names = identity.name, deployment.namespace, " and ".join(duties)
         log.info("Node %s is starting in the namespace %s: %s", *names)

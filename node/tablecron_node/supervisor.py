@@ -4,9 +4,9 @@ import asyncio
 import logging
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 from tablecron.engine.activity import Tally
 from tablecron.engine.deployment import Deployment
@@ -14,6 +14,7 @@ from tablecron.engine.nodes import HEARTBEAT, leaving_writes
 from tablecron.errors import StorageError
 from tablecron.ledger import keys
 from tablecron.ledger.codec import NEWEST_FORMAT, Unreadable
+from tablecron.model.accounts import HOME
 from tablecron.model.nodes import Identity, Presence
 from tablecron.runtime import liveness
 from tablecron.runtime.clock import monotonic
@@ -40,9 +41,22 @@ def identify_this_process(token: str) -> Identity:
 
 
 class Supervisor:
-    """Its roles live and end together, so that it is never half alive."""
+    """Its roles live and end together, so that it is never half alive.
 
-    def __init__(self, deployment: Deployment, identity: Identity, roles: Sequence[Role]) -> None:
+    Home's starts one more for each other account for which `roles_in` gives any roles.
+    """
+
+    def __init__(
+        self,
+        deployment: Deployment,
+        identity: Identity,
+        roles: Sequence[Role],
+        roles_in: Callable[[str], Sequence[Role]] = lambda account: (),
+    ) -> None:
+        self.others: dict[str, Supervisor] = {}
+        self.unreached: set[str] = set()  # The accounts that this process cannot sign in to.
+        self._roles_in = roles_in
+        self._playing: list[asyncio.Task[None]] = []
         self.deployment = deployment
         self.identity = identity
         self.roles = roles
@@ -51,7 +65,13 @@ class Supervisor:
         self.stopping = asyncio.Event()
         self._began_at = deployment.clock.now()
         self._tally = Tally(f"{identity.name} {self._began_at}")
-        deployment.observers.append(self._tally.add)
+        if deployment.name == HOME:  # The accounts share their observers.
+            deployment.observers.append(self._tally.add)
+
+    @property
+    def serving(self) -> list["Supervisor"]:
+        """One for each account in which the node has a role."""
+        return [one for one in (self, *self.others.values()) if one.roles]
 
     def presence(self) -> Presence:
         heard = self.deployment.controls.is_in_use
@@ -65,6 +85,8 @@ class Supervisor:
         self.stopping.set()
         for role in self.roles:
             role.stop()
+        for other in self.others.values():
+            other.stop()
 
     async def run(self) -> None:
         while not await self._beat():
@@ -72,18 +94,38 @@ class Supervisor:
                 return
         self.started = True
         async with asyncio.TaskGroup() as group:
-            beating = group.create_task(self._keep_beating())
-            playing = [group.create_task(role.run()) for role in self.roles]
-            await asyncio.wait(playing, return_when=asyncio.FIRST_COMPLETED)
-            if not self.stopping.is_set():
-                self.stop()
-            await asyncio.wait(playing)
+            beating = group.create_task(self._keep_beating(group))
+            for role in self.roles:
+                self._play(group, role.run())
+            self._serve_others(group)
+            await self.stopping.wait()
+            for task in self._playing:
+                await asyncio.wait([task])
             beating.cancel()
         with suppress(StorageError, TimeoutError):
             async with asyncio.timeout(1):
                 await self._write(*leaving_writes(self.deployment.ledger, self.presence()))
 
-    async def _keep_beating(self) -> None:
+    def _play(self, group: asyncio.TaskGroup, work: Coroutine[Any, Any, None]) -> None:
+        self._playing.append(task := group.create_task(work))
+        task.add_done_callback(lambda _: None if self.stopping.is_set() else self.stop())
+
+    def _serve_others(self, group: asyncio.TaskGroup) -> None:
+        for name in self.deployment.layout.accounts:
+            if name in self.others or name in self.unreached or self.stopping.is_set():
+                continue
+            try:
+                roles = self._roles_in(name)
+            except StorageError as error:
+                log.error("Not serving the account %s: %s", name, error)
+                self.unreached.add(name)
+            else:
+                if roles:
+                    log.info("Serving the account %s too", name)
+                    self.others[name] = Supervisor(self.deployment.account(name), self.identity, roles)
+                    self._play(group, self.others[name].run())
+
+    async def _keep_beating(self, group: asyncio.TaskGroup) -> None:
         with self.deployment.liveness.watching("heartbeat"):
             rest = HEARTBEAT
             while True:
@@ -91,6 +133,7 @@ class Supervisor:
                 await wait_for(self.deployment.beat_now, rest)
                 self.deployment.beat_now.clear()
                 rest = HEARTBEAT if await self._beat() else _RETRY
+                self._serve_others(group)
 
     async def _beat(self) -> bool:
         try:

@@ -51,6 +51,8 @@ class Alerter:
         while alerts.unsent and monotonic() >= self._post_from:
             liveness.beat()
             body = plain(alerts.unsent[0]) | {"namespace": self._deployment.namespace}
+            if self._deployment.layout.has_others:
+                body["account"] = self._deployment.name
             if await webhooks.request("TABLECRON_ALERT_URL", self._url, body) == "again":
                 self._wait = min(2 * self._wait or EVERY, _LONGEST_WAIT)
                 self._post_from = monotonic() + self._wait

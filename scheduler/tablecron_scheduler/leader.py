@@ -13,6 +13,7 @@ from pydantic import SecretStr
 from tablecron.engine.deployment import Deployment
 from tablecron.errors import StorageError
 from tablecron.ledger.codec import Unreadable, dump, load
+from tablecron.model.accounts import HOME
 from tablecron.model.layout import Layout, Shard
 from tablecron.model.nodes import Identity
 from tablecron.row import key_problem
@@ -82,7 +83,7 @@ class Leadership:
         await self._take_over()
         async with asyncio.TaskGroup() as group:
             group.create_task(self._publish(None))
-            if is_first and settings.heartbeat_url:
+            if is_first and settings.heartbeat_url and deployment.name == HOME:
                 group.create_task(self._send_heartbeats(settings.heartbeat_url))
             for doing, duty in duties.items():
                 group.create_task(repeat(deployment, doing, duty))

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
 from tablecron.engine.deployment import Deployment
+from tablecron.engine.fence import Moving
 from tablecron.errors import StorageError
 from tablecron.ledger.codec import Unreadable
 from tablecron.runtime import liveness
@@ -43,6 +44,8 @@ async def each(items: Iterable[T], handle: Callable[[T], Awaitable[object]], at_
             liveness.beat()
             try:
                 await handle(item)
+            except Moving:  # Its mover does for it what was left out.
+                continue
             except (Unreadable, Rejected) as error:
                 log.warning("Skipping a row that cannot be read or written: %s", error)
             except StorageError as error:

@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from tablecron.engine.deployment import Deployment
-from tablecron.engine.transactions import apply, locks_of
+from tablecron.engine.places import locate, unless_away
+from tablecron.engine.transactions import locks_of
 from tablecron.ledger import kinds
 from tablecron.ledger.codec import Unreadable, is_known
 from tablecron.ledger.table import readable
@@ -17,7 +18,6 @@ from tablecron.model.states import BatchState, JobState, State
 from tablecron.row import Row
 from tablecron.runtime import liveness
 from tablecron.storage.base import MAX_WRITES, Stale, Table, Write
-from tablecron.transitions.claims import is_still_held
 from tablecron_scheduler import batch_pruner
 from tablecron_scheduler.passes import SLOW_ROWS_A_SECOND, each
 
@@ -43,7 +43,9 @@ async def prune_kind(deployment: Deployment, partition: str, kind: kinds.Kind[An
         elif kind in batch_pruner.KINDS:
             await _delete(table, await batch_pruner.unneeded(deployment, old))
         elif kind is kinds.WAITERS:
-            await _delete(table, [row for row in old if not await _may_wait(deployment, row)])
+            await _delete(
+                table, [row for row in old if not await unless_away(_may_wait(deployment, row), True)]
+            )
         elif kind is kinds.KEYED_RATES:
             await _delete(table, [row for row in old if _has_rested(row, before)])
         else:
@@ -62,7 +64,7 @@ async def _remove_idle_lock(deployment: Deployment, row: Row) -> None:
     if not (lock := readable(Lock, row)):
         return
     for permit in lock.permits:
-        if await apply(deployment, permit.key, partial(is_still_held, key=permit.key, token=permit.claim)):
+        if await locks_of(deployment).is_held(lock.name, permit):
             return
     if lock.contended:  # Its line stands still, so its watcher has gone. The next pass removes the row.
         await locks_of(deployment).tend(lock.name)
@@ -75,7 +77,7 @@ async def _may_wait(deployment: Deployment, row: Row) -> bool:
     waiter = readable(Waiter, row)
     liveness.beat()
     with suppress(Unreadable):
-        entry = await deployment.entry(waiter.key) if waiter else None
+        entry = await (await locate(deployment, waiter.key.tenant)).entry(waiter.key) if waiter else None
         return bool(entry and entry.state.run and entry.state.run.line)
     return False
 

@@ -11,6 +11,7 @@ from itertools import cycle, islice
 from tablecron.engine import quotas
 from tablecron.engine.deployment import Deployment
 from tablecron.engine.layout import LOST
+from tablecron.engine.schedule_rows import show_if_misplaced
 from tablecron.ledger.kinds import PROBLEMS
 from tablecron.ledger.table import readable
 from tablecron.model.columns import ScheduleRow
@@ -194,6 +195,8 @@ class Reconciler:
         await self._deployment.throttle.turn()
         state = await quotas.refresh(self._deployment, key, await self._known())
         self._note_problem(key, bool(state and problem_of(state)))
+        if state is None or state.progress.row_status == "deleted":
+            await show_if_misplaced(self._deployment, key)
 
     def _note_problem(self, key: Key, has_problem: bool) -> None:
         if not has_problem:

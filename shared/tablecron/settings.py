@@ -44,6 +44,11 @@ class Settings(BaseSettings):
         pattern=r"^[A-Za-z][A-Za-z0-9]{0,19}$",
         description="a letter and then letters or digits, at most 20 in all",
     )
+    accounts: str | None = Field(
+        default=None,
+        pattern=r"^ *[A-Za-z0-9]{1,24} *(, *[A-Za-z0-9]{1,24} *)*$",
+        description="names of accounts with commas between them, such as home,eu2",
+    )
     app: str | None = Field(default=None, description="text, as in module:attribute")
     concurrency: int = Field(default=32, ge=1, le=10_000, description="a whole number from 1 to 10000")
     processes: int = Field(default=1, ge=1, le=256, description="a whole number from 1 to 256")
@@ -87,6 +92,14 @@ class Settings(BaseSettings):
     @property
     def names_storage(self) -> bool:
         return self.connection_string is not None or self.account is not None
+
+    @field_validator("accounts", mode="before")
+    @classmethod
+    def _join_names(cls, value: object) -> object:
+        return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+    def serves(self, account: str) -> bool:
+        return self.accounts is None or account in self.accounts.lower().replace(" ", "").split(",")
 
     @field_validator("*", mode="before")
     @classmethod
@@ -157,7 +170,7 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     for name in values:
         _require_known(name, [*names, *_DECLARATIONS], where=f" in {path}")
     values = {name: value for name, value in values.items() if name in names and value != ""}
-    values |= {name: value for name in names if (value := _from_environment(name))}
+    values |= {name: value for name in names if (value := from_environment(name))}
     values |= {name: value for name, value in flags.items() if value is not None}
     return Settings(**values, config=path)
 
@@ -179,12 +192,12 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def _find_config() -> Path | None:
-    if named := _from_environment("config"):
+    if named := from_environment("config"):
         return Path(named)
     return CONFIG_FILE if CONFIG_FILE.exists() else None
 
 
-def _from_environment(name: str) -> str:
+def from_environment(name: str) -> str:
     return os.environ.get(_PREFIX + name.upper(), "").strip().lstrip("\ufeff")
 
 

@@ -8,9 +8,21 @@ from functools import partial
 from random import Random
 from typing import TypeVar
 
+from tablecron.model.accounts import HOME
 from tablecron.row import Row
 from tablecron.storage import limits
-from tablecron.storage.base import Blobs, LeaseInfo, Leases, Query, Queue, Storage, Table, Unavailable, Write
+from tablecron.storage.base import (
+    Blobs,
+    Denied,
+    LeaseInfo,
+    Leases,
+    Query,
+    Queue,
+    Storage,
+    Table,
+    Unavailable,
+    Write,
+)
 from tablecron_testkit.memory_blobs import BlobData, MemoryBlobs
 from tablecron_testkit.memory_gate import Gate, Request, default_gate
 from tablecron_testkit.memory_leases import LeaseData, MemoryLeases
@@ -52,6 +64,7 @@ class MemoryAccount:
         if max_scan is not None and max_scan < 1:
             raise ValueError("max_scan must be at least 1")
         self.on_write = on_write
+        self.others: dict[str, MemoryAccount] = {}  # Those that its connections can sign in to.
         self.requests: Counter[str] = Counter()
         self.operations: Counter[str] = Counter()
         self.entities: Counter[str] = Counter()
@@ -146,8 +159,9 @@ class MemoryAccount:
 
 
 class _Connection:
-    def __init__(self, account: MemoryAccount, gate: Gate) -> None:
+    def __init__(self, account: MemoryAccount, gate: Gate, name: str = HOME) -> None:
         self.requests: Counter[str] = Counter()
+        self._name = name
         self._account = account
         self._gate = gate
         self._closed = False
@@ -164,6 +178,11 @@ class _Connection:
     def blobs(self, container: str) -> Blobs:
         return MemoryBlobs(container, self._account._blobs(container), self._pass)
 
+    def other(self, name: str) -> Storage:
+        if name not in self._account.others:
+            raise Denied(f"cannot sign in to the account {name}: memory has no such account")
+        return _Connection(self._account.others[name], self._gate, name)
+
     async def queue_names(self, prefix: str) -> list[str]:
         request = Request("queue", "queue_names", prefix)
         return await self._pass(request, lambda: self._account.queue_names(prefix))
@@ -178,7 +197,7 @@ class _Connection:
     async def _pass(self, request: Request, apply: Callable[[], T]) -> T:
         if self._closed:
             raise Unavailable("the connection to storage has been closed")
-        account = self._account
+        account, request.account = self._account, self._name
         self.requests[request.service] += 1
         account.requests[request.service] += 1
         account.operations[f"{request.service}.{request.operation}"] += 1

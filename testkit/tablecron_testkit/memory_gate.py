@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+from tablecron.model.accounts import HOME
 from tablecron.storage.address import Service
 
 T = TypeVar("T")
@@ -23,6 +24,7 @@ class Request:
     target: str
     partition: str | None = None
     entities: int = 0
+    account: str = HOME
 
 
 class Gate(Protocol):

@@ -274,7 +274,7 @@ async def test_a_run_that_is_retried_as_the_pruner_looks_keeps_its_blob(pool):
             await pool.client.runs.retry_all()
         return page
 
-    racing = await client_of(pool, retry_once_the_state_was_read)._connection.ready()
+    racing = await client_of(pool, retry_once_the_state_was_read)._connection.home()
     await prune_blobs(racing, prefix_of("default")[0])
     assert (await pool.client.runs.get(job.run_id)).status == "retrying"
     pool.start()

@@ -76,7 +76,7 @@ class Machine:
     def __init__(self, pool, name, roles, queues, skew, app, settings):
         self.name, self.away, self.dead, self.skew, self.gate = name, False, False, skew, default_gate
         self.ended_by_watchdog = self.has_seen_one_stuck = False
-        self._deadlines = {}
+        self._deadlines, self._pool = {}, pool
         self._context = contextvars.copy_context()
         self._context.run(_machine.set, self)
         clock = Clock(lambda: pool.now() + timedelta(seconds=self.skew))
@@ -84,8 +84,22 @@ class Machine:
         self.deployment = Deployment(self.storage, "tablecron", clock=clock, random=Random(name))
         identity, settings = Identity(name, "host", 1), Settings(**settings)
         self.scheduler = Scheduler(self.deployment, settings, identity)
-        self.worker = Worker(self.deployment, in_process(app, watchdog=self), settings, name, queues)
-        self.node = Supervisor(self.deployment, identity, [getattr(self, role) for role in roles])
+        runners = in_process(app, watchdog=self)
+        self.worker = Worker(self.deployment, runners, settings, name, queues)
+
+        def roles_in(name):
+            if not settings.serves(name):
+                return []
+            if name == "home":
+                return [getattr(self, role) for role in roles]
+            account = self.deployment.account(name)
+            worker = Worker(account, runners, settings, self.name, queues, beside=self.worker)
+            return [
+                {"scheduler": Scheduler(account, settings, identity), "worker": worker}[role]
+                for role in roles
+            ]
+
+        self.node = Supervisor(self.deployment, identity, roles_in("home"), roles_in)
         self.tasks = {}
         self.task = self._context.run(asyncio.create_task, self.node.run())
 
@@ -122,7 +136,7 @@ class Machine:
     async def _pass(self, request, apply):
         if self.dead:
             raise asyncio.CancelledError
-        if self.away:
+        if self.away or request.account in self._pool.away:
             await asyncio.sleep(0.05)
             raise Unavailable("storage is away")
         return await self.gate(request, apply)
@@ -145,12 +159,13 @@ class Pool:
     def __init__(self, start=START, **account):
         asyncio.get_running_loop().set_task_factory(_task_factory)
         self.account = MemoryAccount(start, **account)
-        self.now = self.account.now
+        self.now, self._start = self.account.now, start
         self.deployment = Deployment(
             self.account.connect(), "tablecron", clock=Clock(self.now), random=Random(0)
         )
         self.client = aio.Client._over(self.deployment)
         self.machines = []
+        self.away = set()  # The accounts that no machine reaches.
         self.calls = []
         self.app = App()
 
@@ -158,6 +173,13 @@ class Pool:
         async def note(ctx, takes: float = 0, **args):
             self.note(ctx, **args)
             await asyncio.sleep(takes)
+
+    async def add_accounts(self, *names):
+        """And wait until new tenants are spread."""
+        for name in names:
+            self.account.others[name] = MemoryAccount(self._start)
+            await aio.Admin(self.client).add_account(name)
+        await self.until(self.deployment.layout.accounts_from + timedelta(seconds=3))
 
     def note(self, ctx, **args):
         self.calls.append(Call(ctx, self.now(), args))

@@ -74,12 +74,14 @@ class ScopedClient:
     async def history(self, id: str, limit: int, token: str | None) -> Page[HistoryEntry]:
         """Not the client's, which refuses the blank id that a row typed by hand can have."""
         cursor = Cursor(limit, token, "history", self.tenant, id)
-        records = await newest_records(await self._client._connection.ready(), self.tenant, id, None, cursor)
+        records = await newest_records(
+            await self._client._connection.reading(self.tenant), self.tenant, id, None, cursor
+        )
         return self._shown(Page(tuple(map(entry_of, records)), records.token))
 
     async def attempts(self, run: Run, limit: int) -> list[HistoryEntry]:
         """Newest first."""
-        deployment, attempts = await self._client._connection.ready(), []
+        deployment, attempts = await self._client._connection.reading(self.tenant), []
         began = min(filter(None, (run.scheduled_for, run.started_at, run.ended_at, deployment.clock.now())))
         async for record in records_of_run(deployment.ledger, self.tenant, run.run_id, began - _SKEW):
             attempts.append(replace(entry_of(record), note=record.note))  # These leave out no result.
@@ -91,7 +93,7 @@ class ScopedClient:
         """By attempt. Only for operators, as tracebacks are."""
         if not self._access.all_tenants:
             return {}
-        deployment = await self._client._connection.ready()
+        deployment = await self._client._connection.reading(self.tenant)
         return {log.attempt: log.text for log in await logs_of_run(deployment.ledger, run.tenant, run.run_id)}
 
     async def pipeline_of(self, run: Run) -> Run | None:
@@ -113,7 +115,7 @@ class ScopedClient:
 
     async def anchor(self, id: str) -> datetime:
         """When the schedule was first seen, from which a rule such as `every 2 weeks` counts."""
-        deployment = await self._client._connection.ready()
+        deployment = await self._client._connection.reading(self.tenant)
         entry = await deployment.retry(partial(deployment.ledger.entry, key_of(self.tenant, id)))
         if entry and entry.state.progress and entry.state.progress.row_status != "deleted":
             return entry.state.progress.anchor
@@ -254,7 +256,7 @@ class ScopedClient:
         self._check_write()
         if self._access.tasks is None:
             return id
-        found = await run_view.require(await self._client._connection.ready(), self.tenant, id)
+        found = await run_view.require(await self._client._connection.reading(self.tenant), self.tenant, id)
         if isinstance(found.state, BatchState):  # Its members may be of any task.
             raise forbidden("This is a batch, so you cannot change it.")
         if pipeline := await self.pipeline_of(found.run):

@@ -55,9 +55,12 @@ class Visit:
     def admin(self) -> aio.Admin:
         return aio.Admin(self.whole_client())
 
-    async def deployment(self) -> Deployment:
-        """With its clock and layout lately read."""
-        return await self.whole_client()._connection.ready()
+    async def deployment(self, tenant: str | None = None) -> Deployment:
+        """All accounts as one, or else the tenant's. Its clock and layout have lately been read."""
+        return await self.whole_client()._connection.reading(tenant)
+
+    async def home(self) -> Deployment:
+        return await self.whole_client()._connection.home()
 
     def whole_client(self, tenant: str | None = None) -> aio.Client:
         if not self.access.all_tenants:

@@ -38,6 +38,7 @@ class Worker:
     """`queues` maps each name to its own concurrency, or to None to share the worker's.
 
     With `only_until`, the worker does what was due by then, and what that leads to, and ends.
+    A node has one for each account, and they share the slots of the one that they are `beside`.
     """
 
     def __init__(
@@ -49,14 +50,19 @@ class Worker:
         queues: Mapping[str, int | None] | None = None,
         *,
         only_until: datetime | None = None,
+        beside: "Worker | None" = None,
     ) -> None:
         self._worker = WorkerState(deployment, runners, settings, name, locks_of(deployment), only_until)
         self._queues = dict(queues or {DEFAULT_QUEUE: None})
         groups = [([queue], own) for queue, own in self._queues.items() if own]
         if sharing := [queue for queue, own in self._queues.items() if not own]:
             groups.append((sharing, settings.concurrency))
+        self._slots: list[Slots] = beside._slots if beside else [Slots(count) for _, count in groups]
+        if beside:
+            self._worker.quarantine = beside._worker.quarantine
         self._fetchers = [
-            Fetcher(self._worker, names, Slots(slots), self._deliver) for names, slots in groups
+            Fetcher(self._worker, names, slots, self._deliver)
+            for (names, _), slots in zip(groups, self._slots, strict=True)
         ]
         self._deliveries: dict[asyncio.Task[None], Delivery] = {}
         self._bundles: dict[asyncio.Task[None], None] = {}
@@ -93,7 +99,7 @@ class Worker:
     async def run(self) -> None:
         worker = self._worker
         worker.deployment.dispatcher.listeners += [fetcher.nudge for fetcher in self._fetchers]
-        worker.runners.on_change = worker.deployment.beat_now.set
+        worker.runners.on_change = worker.deployment.home.beat_now.set
         async with worker.runners:
             try:
                 async with asyncio.TaskGroup() as group:

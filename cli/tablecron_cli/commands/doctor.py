@@ -40,8 +40,11 @@ def command(as_json: bool) -> None:
     findings: list[Finding] = []
 
     def report(finding: Finding) -> None:
+        is_next_account = findings and findings[-1].account != finding.account
         findings.append(finding)
         if not as_json:
+            if is_next_account:
+                output.say(f"\nThe account {finding.account}", style="bold")
             _print(finding)
 
     try:

@@ -24,7 +24,7 @@ async def command(as_json: bool) -> None:
     async with open_deployment() as deployment:
         leases, now = await admin_of(deployment).leases(), deployment.clock.now()
     columns = [
-        Column("Name", "name"),
+        Column("Name", "label"),
         Column("State", "state"),
         Column("Holder", "holder"),
         Column("Host", "host", spare=True),
@@ -47,9 +47,9 @@ async def break_(name: str | None, yes: bool, as_json: bool) -> None:
     async with open_deployment() as deployment:
         leases = await admin_of(deployment).leases()
         if name is None and len(leases) > 1:
-            raise click.UsageError(f"Name one of the leases: {', '.join(one.name for one in leases)}.")
+            raise click.UsageError(f"Name one of the leases: {', '.join(one.label for one in leases)}.")
         lease = held_lease(leases, leases[0].name if name is None else name)
-        confirm(f"Break the lease {lease.name}, which {lease.holder or 'a node'} holds?", yes)
+        confirm(f"Break the lease {lease.label}, which {lease.holder or 'a node'} holds?", yes)
         await break_lease(deployment, lease)
     broken = {"name": lease.name, "holder": lease.holder, "broken": True}
-    output.print_result(broken, f"Broke the lease {lease.name}.", as_json=as_json)
+    output.print_result(broken, f"Broke the lease {lease.label}.", as_json=as_json)

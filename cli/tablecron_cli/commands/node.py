@@ -43,6 +43,7 @@ worker_options = together(
 scheduler_options = setting_option(
     "--history-retention", "DURATION", "How long history is kept.  [default: 30d]"
 )
+accounts_option = setting_option("--accounts", "NAMES", "Serve only these, such as home,eu2.  [default: all]")
 http_options = together(
     click.option(
         "--http-port",
@@ -66,6 +67,7 @@ http_options = together(
 @click.option("--once", is_flag=True, help="Do what is due now and what that leads to, then exit.")
 @worker_options
 @scheduler_options
+@accounts_option
 @http_options
 @storage_options
 def serve(once: bool, **plan: Any) -> None:
@@ -78,6 +80,7 @@ def serve(once: bool, **plan: Any) -> None:
 
 @click.command()
 @scheduler_options
+@accounts_option
 @http_options
 @storage_options
 def scheduler(**plan: Any) -> None:
@@ -87,6 +90,7 @@ def scheduler(**plan: Any) -> None:
 
 @click.command()
 @worker_options
+@accounts_option
 @http_options
 @storage_options
 def worker(**plan: Any) -> None:

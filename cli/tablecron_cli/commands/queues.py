@@ -10,8 +10,8 @@ from tablecron_cli import output
 from tablecron_cli.options import (
     any_tenant_option,
     confirm,
+    open_accounts,
     open_client,
-    open_deployment,
     storage_command,
     together,
     yes_option,
@@ -36,7 +36,7 @@ async def command(as_json: bool) -> None:
     async with open_client() as client:
         found = await Admin(client).queues()
     columns = [
-        Column("Name", "name"),
+        Column("Name", "label"),
         Column("Count", "count"),
         Column("Oldest waiting", lambda one: one.oldest_waiting and span(one.oldest_waiting_seconds)),
     ]
@@ -52,7 +52,7 @@ async def peek(queue: str | None, tenant: str | None, as_json: bool) -> None:
 
     Azure shows at most 32 of each, and none that is hidden until its time or by a worker.
     """
-    async with open_deployment() as deployment:
+    async with open_accounts() as deployment:
         if queue == poison_name(deployment.namespace):
             raise click.UsageError("`tablecron queues poison` lists that queue.")
         found = [one for one in await queues.peek(deployment, queue) if tenant in (None, one.tenant)]
@@ -71,7 +71,7 @@ async def peek(queue: str | None, tenant: str | None, as_json: bool) -> None:
 @storage_command
 async def poison(as_json: bool) -> None:
     """List the messages that workers could not read."""
-    async with open_deployment() as deployment:
+    async with open_accounts() as deployment:
         found, count = await queues.list_poison(deployment), await queues.count_poison(deployment)
     columns = [
         Column("Message", "message_id"),
@@ -111,7 +111,7 @@ def _chosen(ids: tuple[str, ...], everything: bool) -> tuple[str, ...] | None:
 
 
 async def _remove(ids: tuple[str, ...] | None, as_json: bool, *, replay: bool) -> None:
-    async with open_deployment() as deployment:
+    async with open_accounts() as deployment:
         count, refused = await queues.remove_poison(deployment, ids, replay=replay)
     output.print_count("Replayed" if replay else "Dropped", count, "message", refused, as_json=as_json)
     if refused:

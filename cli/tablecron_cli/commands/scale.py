@@ -1,10 +1,12 @@
 """`tablecron scale`."""
 
 from datetime import datetime
+from functools import partial
 
 import click
 
-from tablecron.admin import scaling
+from tablecron.admin import accounts, scaling
+from tablecron.model.accounts import HOME
 from tablecron.model.layout import Layout
 from tablecron.text import ago, span
 from tablecron_cli import output
@@ -25,11 +27,18 @@ from tablecron_cli.output import Column
     metavar="N",
     help="Spread each tier over this many Azure queues.",
 )
+@click.option(
+    "--in", "within", metavar="ACCOUNT", help="Only in this account.  [default: all, and show home]"
+)
 @storage_command
-async def command(shards: int | None, queue_width: int | None, as_json: bool) -> None:
+async def command(shards: int | None, queue_width: int | None, within: str | None, as_json: bool) -> None:
     """Show or change the shards and the width of queues, while nodes run."""
     async with open_deployment() as deployment:
-        layout = await scaling.scale(deployment, shards=shards, width=queue_width)
+        scale = partial(scaling.scale, shards=shards, width=queue_width)
+        if within or (shards, queue_width) == (None, None):
+            layout = await scale(await accounts.named(deployment, within or HOME))
+        else:
+            layout, *_ = await accounts.in_each(deployment, scale)
         now = deployment.clock.now()
     if as_json:
         widths = {"queue_width": layout.width, "queue_width_now": layout.width_at(now)}

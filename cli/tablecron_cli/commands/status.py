@@ -18,6 +18,7 @@ from tablecron.model.values import read_duration
 from tablecron.recurrence import format_duration
 from tablecron.text import ago, brief, plain, span, when
 from tablecron_cli import output
+from tablecron_cli.commands.accounts import moves_out_of
 from tablecron_cli.options import open_client, read_by, storage_command
 from tablecron_cli.output import Column
 
@@ -28,7 +29,9 @@ _LONGEST_TEXT = 200
 
 @click.command("status")
 @click.option("--watch", is_flag=True, help=f"Show it again every {_WATCH_EVERY} s, until Ctrl+C.")
-@click.option("--check", is_flag=True, help="Exit with 1 if a run is later than --max-lateness.")
+@click.option(
+    "--check", is_flag=True, help="Exit with 1 if a run is later than --max-lateness, or an account is away."
+)
 @click.option(
     "--max-lateness",
     metavar="DURATION",
@@ -48,6 +51,8 @@ async def command(watch: bool, check: bool, max_lateness: float, as_json: bool) 
             await _watch(admin, as_json)
         status = await admin.status(limit=_SHOWN)
     (output.print_json if as_json else print_status)(status)
+    if check and status.away:
+        raise click.ClickException(f"the account {status.away[0].name} is away")
     if check and (late := status.backlog.lateness_seconds) > max_lateness:
         raise click.ClickException(
             f"a run has been overdue for {span(late)}, which is more than {format_duration(max_lateness)}"
@@ -74,10 +79,10 @@ def print_status(status: Status) -> None:
     output.print_details(
         {
             "Namespace": f"{status.namespace}, at {when(status.at)}",
-            **{
-                "Leader" if len(leases) == 1 else f"Leader {index}": _leader(lease, status)
-                for index, lease in enumerate(leases, 1)
-            },
+            "Accounts": status.accounts[1:] and ", ".join(one.name for one in status.accounts),
+            "Away": "; ".join(f"{one.name}, whose tenants' runs wait: {one.problem}" for one in status.away),
+            "Moving": "; ".join(filter(None, map(moves_out_of, status.accounts))),
+            **{_title(lease, leases, status): _leader(lease, status) for lease in leases},
             "Ledger": status.ledger_lost_at and f"found deleted at {when(status.ledger_lost_at)}; {LOST}",
             "Workers": _workers(status),
             "Runners": _without_runner(status),
@@ -113,6 +118,12 @@ def _section(title: str, rows: Sequence[object], columns: Sequence[Column]) -> N
 
 def _count(count: int, cut_off: bool) -> str:
     return f"at least {count:,}" if cut_off else f"{count:,}" if count else "none"
+
+
+def _title(lease: Lease, leases: Sequence[Lease], status: Status) -> str:
+    own = [one for one in leases if one.account == lease.account]
+    number = f" {own.index(lease) + 1}" if own[1:] else ""
+    return f"Leader{number} of {lease.account}" if status.accounts[1:] else f"Leader{number}"
 
 
 def _leader(lease: Lease, status: Status) -> str:

@@ -7,10 +7,13 @@ from typing import Any
 import click
 
 from tablecron import Limits
+from tablecron.admin.moving import USUAL_WAIT, move_tenant
+from tablecron.model import values
+from tablecron.model.accounts import read_account
 from tablecron.recurrence import format_duration
 from tablecron.text import when
 from tablecron_cli import output
-from tablecron_cli.options import confirm, open_client, storage_command, yes_option
+from tablecron_cli.options import confirm, open_client, open_deployment, read_by, storage_command, yes_option
 
 
 def _of_tenant(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,14 +33,14 @@ def _of_tenant(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @click.group("tenants")
 def command() -> None:
-    """Limit, pause or erase a tenant."""
+    """Limit, pause, move or erase a tenant."""
 
 
 @command.command()
 @_of_tenant
 @storage_command
 async def show(tenant: str, as_json: bool) -> None:
-    """Show a tenant's limits, and whether it is paused."""
+    """Show a tenant's limits and account, and whether it is paused."""
     async with open_client(tenant) as client:
         _print(await client.limits(), as_json)
 
@@ -84,6 +87,31 @@ async def resume(tenant: str, as_json: bool) -> None:
 
 @command.command()
 @_of_tenant
+@click.option("--to", metavar="ACCOUNT", required=True, help="One that `tablecron accounts` lists.")
+@click.option(
+    "--wait",
+    metavar="DURATION",
+    default=format_duration(USUAL_WAIT),
+    show_default=True,
+    callback=read_by(values.read_duration),
+    help="How long to wait for its running tasks, before leaving it where it is.",
+)
+@storage_command
+async def move(tenant: str, to: str, wait: float, as_json: bool) -> None:
+    """Move a tenant to another storage account, with its schedules, jobs, history, locks and limits.
+
+    Its runs wait for some seconds, and none is lost or repeated. If it is cut short, run it again; to call
+    the move off, name the account that the tenant was in.
+    """
+    tenant = values.named("tenant", values.read_id, tenant)
+    async with open_deployment() as home:
+        await move_tenant(home, tenant, to, wait, output.note)
+    moved = {"tenant": tenant, "account": read_account(to)}
+    output.print_result(moved, f"The tenant {tenant} is in the account {moved['account']}.", as_json=as_json)
+
+
+@command.command()
+@_of_tenant
 @yes_option
 @storage_command
 async def purge(tenant: str, yes: bool, as_json: bool) -> None:
@@ -106,4 +134,4 @@ def _print(limits: Limits, as_json: bool) -> None:
     fields = output.fields(limits, *names) | {"Shortest interval": shortest}
     shown = {title: "not set" if it is None else it for title, it in fields.items()}
     paused = f"since {when(limits.paused_at)}" if limits.paused_at else "no"
-    output.print_details({"Tenant": limits.tenant, "Paused": paused, **shown})
+    output.print_details({"Tenant": limits.tenant, "Account": limits.account, "Paused": paused, **shown})

@@ -27,6 +27,7 @@ from tablecron_cli import output
 from tablecron_cli.import_report import ImportReport, progress_bar
 from tablecron_cli.options import (
     asynchronous,
+    open_accounts,
     open_deployment,
     read_by,
     storage_command,
@@ -99,7 +100,7 @@ async def export_command(file: str, kind: str | None, tenant: str | None, encodi
                 show(count)
                 yield row
 
-    async with open_deployment() as deployment:
+    async with open_accounts(tenant) as deployment:
         try:
             with _whole_output(encoding) if file == "-" else whole_file(Path(file), encoding) as out:
                 await (write_jsonl if as_jsonl else write_csv)(rows(), out)

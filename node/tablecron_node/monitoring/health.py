@@ -13,9 +13,11 @@ def why_unhealthy(node: Supervisor) -> str | None:
 def why_not_ready(node: Supervisor) -> str | None:
     if node.stopping.is_set():
         return "draining"
-    for role in node.roles:
+    for role in (role for one in node.serving for role in one.roles):
         if isinstance(role, Worker) and role.why_not_ready:
             return role.why_not_ready
     if not node.started:
         return "starting"
-    return why_unhealthy(node) if node.in_touch else "storage does not answer"
+    if not node.serving:
+        return "it serves none of the deployment's accounts"
+    return why_unhealthy(node) if any(one.in_touch for one in node.serving) else "storage does not answer"

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -14,6 +15,7 @@ from tablecron.engine.activity import lateness_of
 from tablecron.errors import StorageError
 from tablecron.model.history import HistoryRecord
 from tablecron.runtime.clock import monotonic
+from tablecron.runtime.retries import all_of
 from tablecron_node.monitoring.health import why_not_ready
 from tablecron_node.monitoring.records import duration_of
 from tablecron_node.supervisor import Supervisor
@@ -79,13 +81,20 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        node, leaderships = self._node, self._leaderships()
-        deployment = node.deployment
+        node = self._node
+        leaderships = [one for part in node.serving for one in _leaderships(part)]
+        deployment, serving = node.deployment, node.serving
+        presence, shards = (
+            (serving or [node])[0].presence(),
+            [one.deployment.layout.shards() for one in serving],
+        )
+        away = len(node.unreached) + sum(not one.in_touch for one in (node, *node.others.values()))
         gauges: dict[str, tuple[str, float]] = {
             "ready": ("1 while /readyz passes.", why_not_ready(node) is None),
-            "worker": ("1 if this node is a worker.", "worker" in node.presence().roles),
-            "running": ("Runs in this node's slots.", node.presence().running),
-            "shards": ("Leases that the deployment needs held.", len(deployment.layout.shards())),
+            "worker": ("1 if this node is a worker.", "worker" in presence.roles),
+            "running": ("Runs in this node's slots.", presence.running),
+            "shards": ("Leases that the deployment needs held.", sum(map(len, shards))),
+            "accounts_away": ("Storage accounts that this node needs, and that do not answer it.", away),
             "leases_held": ("Leases that this node holds.", len(leaderships)),
             "clock_offset_seconds": ("The host's clock less the service's.", deployment.clock.difference()),
         }
@@ -99,30 +108,30 @@ class Metrics(Collector):
             gauges["overdue_seconds"] = ("How long the oldest of them has waited.", backlog.lateness_seconds)
         for name, (meaning, value) in gauges.items():
             yield GaugeMetricFamily(f"tablecron_{name}", meaning, value)
-        yield CounterMetricFamily(
-            "tablecron_storage_failures", "Steps that storage made fail.", deployment.outages.failures
-        )
+        failures = sum(one.deployment.outages.failures for one in (node, *node.others.values()))
+        yield CounterMetricFamily("tablecron_storage_failures", "Steps that storage made fail.", failures)
         waits = CounterMetricFamily("tablecron_waits", "Runs that were put back to wait.", labels=["reason"])
         for reason in REASONS:
             waits.add_metric([reason], deployment.waits[reason])
         yield waits
 
-    def _leaderships(self) -> list[Leadership]:
-        return [
-            leadership
-            for role in self._node.roles
-            if isinstance(role, Scheduler)
-            for leadership in role.leaderships
-        ]
-
     async def _read_backlog(self) -> Backlog | None:
-        """Only where the last sweep saw something overdue, so scraping an idle node costs no request."""
-        partitions = sorted(
-            partition for leadership in self._leaderships() for partition in leadership.behind
-        )
-        try:
-            async with asyncio.timeout(_BACKLOG_TIMEOUT):
-                return await read_backlog(self._node.deployment, partitions)
-        except (StorageError, TimeoutError) as error:
-            self._node.deployment.outages.report("measuring the backlog", error)
-            return None
+        """None if no account answered."""
+        found = [one for one in await all_of(map(_backlog_in, self._node.serving)) if one]
+        latest = max(found, key=lambda one: one.lateness_seconds, default=None)
+        return latest and replace(latest, count=sum(one.count for one in found))
+
+
+def _leaderships(node: Supervisor) -> list[Leadership]:
+    return [one for role in node.roles if isinstance(role, Scheduler) for one in role.leaderships]
+
+
+async def _backlog_in(node: Supervisor) -> Backlog | None:
+    """Only where the last sweep saw something overdue, so scraping an idle node costs no request."""
+    partitions = sorted(partition for leadership in _leaderships(node) for partition in leadership.behind)
+    try:
+        async with asyncio.timeout(_BACKLOG_TIMEOUT):
+            return await read_backlog(node.deployment, partitions)
+    except (StorageError, TimeoutError) as error:
+        node.deployment.outages.report("measuring the backlog", error)
+        return None

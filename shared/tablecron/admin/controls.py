@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 from tablecron.admin.ranges import first_of_each
 from tablecron.engine import quotas
 from tablecron.engine.deployment import Deployment
+from tablecron.engine.fence import Moving
 from tablecron.engine.nodes import live_nodes
 from tablecron.engine.transactions import apply
 from tablecron.errors import ScheduleError
@@ -19,8 +20,9 @@ from tablecron.ledger.codec import Unreadable, from_row
 from tablecron.ledger.table import readable
 from tablecron.messaging.queues import queue_name
 from tablecron.messaging.wake_messages import REREAD_LAYOUT
+from tablecron.model.accounts import HOME
 from tablecron.model.columns import read_schedule_row
-from tablecron.model.ids import Key
+from tablecron.model.ids import JOB, Key
 from tablecron.model.layout import PARTITIONS
 from tablecron.model.runs import Run, WaitReason
 from tablecron.model.schedules import Priority
@@ -52,11 +54,12 @@ class Limits:
     shortest_interval: float | None  # In seconds.
     paused: bool
     paused_at: datetime | None
+    account: str = HOME  # Where it lives.
 
     @classmethod
-    def of(cls, it: Tenant) -> "Limits":
+    def of(cls, it: Tenant, account: Deployment) -> "Limits":
         limits = it.concurrency, it.rate, it.priority, it.max_schedules, it.shortest_interval
-        return cls(it.name, *limits, it.paused_at is not None, it.paused_at)
+        return cls(it.name, *limits, it.paused_at is not None, it.paused_at, account.name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +74,9 @@ class AllPauses:
 
 async def read_limits(deployment: Deployment, tenant: str) -> Limits:
     where = keys.tenant(kinds.TENANTS, tenant)
-    return Limits.of((await deployment.retry(partial(_read, deployment, where, Tenant(tenant))))[0])
+    return Limits.of(
+        (await deployment.retry(partial(_read, deployment, where, Tenant(tenant))))[0], deployment
+    )
 
 
 async def read_pauses(deployment: Deployment) -> AllPauses:
@@ -99,7 +104,7 @@ async def set_limits(deployment: Deployment, tenant: str, changes: Mapping[str, 
         await _wake(deployment, tenant, ["tenant"])
     if any(name in changes and (getattr(old, name), changes[name]) != (None, None) for name in _QUOTAS):
         await _show_breaches(deployment, tenant)
-    return Limits.of(new)
+    return Limits.of(new, deployment)
 
 
 async def pause_tenant(deployment: Deployment, tenant: str) -> Limits:
@@ -108,7 +113,7 @@ async def pause_tenant(deployment: Deployment, tenant: str) -> Limits:
 
     _, new = await _change_tenant(deployment, tenant, "a pause", pause)
     await deployment.controls.outlast_copies()
-    return Limits.of(new)
+    return Limits.of(new, deployment)
 
 
 async def resume_tenant(deployment: Deployment, tenant: str) -> Limits:
@@ -119,7 +124,7 @@ async def resume_tenant(deployment: Deployment, tenant: str) -> Limits:
     if new.resumed_at:
         await deployment.controls.outlast_copies()
         await _wake(deployment, tenant, ["paused"])
-    return Limits.of(new)
+    return Limits.of(new, deployment)
 
 
 async def pause(deployment: Deployment, kind: Paused, name: str) -> None:
@@ -144,6 +149,29 @@ async def resume(deployment: Deployment, kind: Paused, name: str) -> None:
         await _wake(deployment, None, ["paused"], lambda run: run.waiting_on == label)
 
 
+async def copy_pauses(home: Deployment, account: Deployment) -> None:
+    """Each account has its own row of them, so that its nodes need no other."""
+    pauses, _ = await home.retry(partial(_read, home, _PAUSES, Pauses()))
+    await _change(account, _PAUSES, Pauses(), "a pause", lambda own: pauses)
+
+
+async def make_heard(deployment: Deployment) -> None:
+    """Have every node read limits and pauses."""
+    if deployment.layout.controls != "heard":
+        await _announce(deployment)
+        await _until_heard(deployment)
+
+
+async def tell_workers(deployment: Deployment, queues: Collection[str] | None = None) -> None:
+    """Have those of these queues, or all, read the layout now and not at their next heartbeat."""
+    if queues is None:
+        nodes = await deployment.retry(partial(live_nodes, deployment))
+        queues = {queue for node, _ in nodes for queue in node.queues}
+    for queue in sorted(queues):
+        main = deployment.storage.queue(queue_name(deployment.namespace, queue, "main", 0))
+        await deployment.retry(partial(main.send, REREAD_LAYOUT))
+
+
 def _with(pauses: Pauses, kind: Paused, names: set[str]) -> Pauses:
     ordered = tuple(sorted(names))
     return replace(pauses, queues=ordered) if kind == "queues" else replace(pauses, tasks=ordered)
@@ -153,7 +181,10 @@ async def _change_tenant(
     deployment: Deployment, tenant: str, what: str, change: Callable[[Tenant], Tenant]
 ) -> tuple[Tenant, Tenant]:
     await deployment.retry(partial(deployment.refuse_if_closed, tenant))
-    return await _change(deployment, keys.tenant(kinds.TENANTS, tenant), Tenant(tenant), what, change)
+    allowed_until = await deployment.fence.check(own := Key(tenant, "", JOB))
+    changed = await _change(deployment, keys.tenant(kinds.TENANTS, tenant), Tenant(tenant), what, change)
+    await deployment.fence.check(own, allowed_until)
+    return changed
 
 
 async def _change(
@@ -193,10 +224,8 @@ async def _until_heard(deployment: Deployment) -> None:
     while unaware := [
         node for node, _ in await deployment.retry(partial(live_nodes, deployment)) if not node.reads_controls
     ]:
-        for queue in sorted({queue for node in unaware for queue in node.queues} - told):
-            told.add(queue)
-            main = deployment.storage.queue(queue_name(deployment.namespace, queue, "main", 0))
-            await deployment.retry(partial(main.send, REREAD_LAYOUT))
+        await tell_workers(deployment, queues := {queue for node in unaware for queue in node.queues} - told)
+        told |= queues
         await asyncio.sleep(1)
         await _announce(deployment)  # A node may have restored an older layout to a deleted ledger.
     await deployment.change_layout(lambda layout: replace(layout, controls="heard"))
@@ -223,7 +252,8 @@ async def _wake(
     async def one(row: Row) -> None:
         state = readable(State, row)
         if state and state.run and state.run.waiting_for in reasons and wanted(state.run):
-            await apply(deployment, state.key, partial(wake, key=state.key, reasons=reasons))
+            with suppress(Moving):  # Its mover wakes it.
+                await apply(deployment, state.key, partial(wake, key=state.key, reasons=reasons))
 
     async def within(partition: str) -> None:
         prefix = kinds.STATES.prefix if tenant is None else kinds.STATES.of(tenant)

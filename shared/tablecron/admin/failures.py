@@ -12,6 +12,7 @@ from tablecron.admin.ranges import next_rows
 from tablecron.admin.status import FailedRun
 from tablecron.engine import transactions
 from tablecron.engine.deployment import Deployment
+from tablecron.engine.fence import Moving
 from tablecron.errors import Conflict, NotFound, ScheduleError
 from tablecron.ledger import keys, kinds
 from tablecron.ledger.table import readable
@@ -150,26 +151,28 @@ async def retry_all(deployment: Deployment, wanted: FailureFilter) -> Retried:
     """Once each: a run that fails again is listed under the same key, which the scan has passed."""
     count, refused = 0, dict[str, str]()
 
-    async def retry_in_order(line: Sequence[_Listed], states: dict[Key, LedgerEntry]) -> None:
+    async def retry_in_order(
+        account: Deployment, line: Sequence[_Listed], states: dict[Key, LedgerEntry]
+    ) -> None:
         nonlocal count
         for failure, etag in line:
             reads = ReadSet(failures={failure.run.id: (failure, etag)})
             if entry := states.pop(failure.key, None):
                 reads.entries[failure.key] = entry
             try:
-                await retry(deployment, failure, reads)
+                await retry(account, failure, reads)
                 count += 1
-            except (Conflict, NotFound, ScheduleError) as error:
+            except (Conflict, NotFound, ScheduleError, Moving) as error:
                 refused[failure.run.id] = str(error)
 
-    async def retry_page(page: Sequence[_Listed]) -> None:
+    async def retry_page(account: Deployment, page: Sequence[_Listed]) -> None:
         # A job's runs go back into one state, so side by side they would only conflict.
         lines = defaultdict[Key | str, list[_Listed]](list)
         for failure, etag in sorted(page, key=lambda listed: listed[0].failed_at):
             lines[failure.key if failure.key.part == JOB else failure.run.id].append((failure, etag))
-        states = await _scan_states(deployment, [key for key in lines if isinstance(key, Key)])
-        await deployment.retry(partial(deployment.is_closed, page[0][0].key.tenant))  # Else each would ask.
-        await _side_by_side(partial(retry_in_order, line, states) for line in lines.values())
+        states = await _scan_states(account, [key for key in lines if isinstance(key, Key)])
+        await account.retry(partial(account.is_closed, page[0][0].key.tenant))  # Else each would ask.
+        await _side_by_side(partial(retry_in_order, account, line, states) for line in lines.values())
 
     await _each_page(deployment, wanted, retry_page)
     return Retried(count, refused)
@@ -179,12 +182,15 @@ async def dismiss_all(deployment: Deployment, wanted: FailureFilter) -> int:
     """Take runs off the list of failures. Their history stays."""
     count = 0
 
-    async def dismiss(failure: Failure, etag: str) -> None:
+    async def dismiss(account: Deployment, failure: Failure, etag: str) -> None:
         nonlocal count
-        was_listed = await _dismiss(deployment, failure, etag)
+        was_listed = await _dismiss(account, failure, etag)
         count += was_listed
 
-    await _each_page(deployment, wanted, lambda page: _side_by_side(partial(dismiss, *one) for one in page))
+    async def dismiss_page(account: Deployment, page: Sequence[_Listed]) -> None:
+        await _side_by_side(partial(dismiss, account, *one) for one in page)
+
+    await _each_page(deployment, wanted, dismiss_page)
     return count
 
 
@@ -198,6 +204,7 @@ async def _dismiss(deployment: Deployment, failure: Failure, etag: str) -> bool:
 
     async def delete() -> bool:
         nonlocal in_doubt
+        await deployment.fence.check(failure.key)
         try:
             await deployment.ledger.shared.write(keys.partition_of(failure.key), writes)
         except Unavailable:
@@ -219,7 +226,9 @@ def _group_of(run: FailedRun) -> tuple[str, list[str]]:
 
 
 async def _each_page(
-    deployment: Deployment, wanted: FailureFilter, act: Callable[[Sequence[_Listed]], Awaitable[None]]
+    deployment: Deployment,
+    wanted: FailureFilter,
+    act: Callable[[Deployment, Sequence[_Listed]], Awaitable[None]],
 ) -> None:
     """The partitions side by side, and a page of each at a time, which bounds the memory."""
     group = split_run_id(wanted.run_id)[0] if wanted.run_id else ""
@@ -227,13 +236,13 @@ async def _each_page(
         group = group_of(wanted.tenant, wanted.id)
     prefix = kinds.FAILURES.prefix if wanted.tenant is None else kinds.FAILURES.of(wanted.tenant) + group
 
-    async def read(partition: str) -> None:
-        async for rows in deployment.pages(deployment.ledger.table, keys.under(partition, prefix)):
+    async def read(account: Deployment, partition: str) -> None:
+        async for rows in account.pages(account.ledger.table, keys.under(partition, prefix)):
             listed = [(failure, row.etag) for row in rows if (failure := readable(Failure, row))]
             if page := [one for one in listed if wanted.allows(_failed_run(one[0]))]:
-                await act(page)
+                await act(account, page)
 
-    await all_of(map(read, group[:1] or PARTITIONS))
+    await all_of(read(account, one) for account in deployment.accounts for one in group[:1] or PARTITIONS)
 
 
 def _failed_run(failure: Failure) -> FailedRun:

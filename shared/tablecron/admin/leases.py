@@ -1,13 +1,14 @@
 """Who leads each shard."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from tablecron.engine.deployment import Deployment
 from tablecron.errors import Conflict, NotFound
+from tablecron.model.accounts import HOME, label
 from tablecron.model.values import shown
-from tablecron.runtime.retries import retry
+from tablecron.runtime.retries import all_of, retry
 from tablecron.storage.base import LeaseInfo
 
 _HELD = ("leased", "breaking")
@@ -28,14 +29,24 @@ class Lease:
     since: datetime | None
     last_sweep: datetime | None
     in_use: bool
+    account: str = HOME
+
+    @property
+    def label(self) -> str:
+        return label(self.account, self.name)
 
 
 async def list_leases(deployment: Deployment) -> list[Lease]:
-    """One for each shard, even if nobody has ever asked for it. One request."""
+    """One for each shard, even if nobody has ever asked for it. One request for each account."""
+    return [lease for some in await all_of(map(_leases_in, deployment.accounts)) for lease in some]
+
+
+async def _leases_in(deployment: Deployment) -> list[Lease]:
     found = {info.name: info for info in await retry(deployment.leases.list, deployment.random)}
     names = [shard.lease for shard in deployment.layout.shards()]
     current = [_lease(found.pop(name, LeaseInfo(name, "available", {})), True) for name in names]
-    return current + [_lease(info, False) for info in found.values() if info.state == "leased"]
+    earlier = [_lease(info, False) for info in found.values() if info.state == "leased"]
+    return [replace(lease, account=deployment.name) for lease in current + earlier]
 
 
 def unheld(leases: Iterable[Lease]) -> list[Lease]:
@@ -44,8 +55,10 @@ def unheld(leases: Iterable[Lease]) -> list[Lease]:
 
 
 def held_lease(leases: Sequence[Lease], name: str) -> Lease:
-    if (lease := next((one for one in leases if one.name == name), None)) is None:
-        names = ", ".join(one.name for one in leases)
+    if (
+        lease := next((one for one in leases if name in (one.label, f"{one.account}/{one.name}")), None)
+    ) is None:
+        names = ", ".join(one.label for one in leases)
         raise NotFound(f"there is no lease {shown(name)}; the leases are {names}")
     if lease.state not in _HELD:
         raise Conflict(f"nobody holds the lease {name}")
@@ -53,7 +66,7 @@ def held_lease(leases: Sequence[Lease], name: str) -> Lease:
 
 
 async def break_lease(deployment: Deployment, lease: Lease) -> None:
-    await retry(lambda: deployment.leases.force_break(lease.name), deployment.random)
+    await retry(lambda: deployment.account(lease.account).leases.force_break(lease.name), deployment.random)
 
 
 def _lease(info: LeaseInfo, in_use: bool) -> Lease:

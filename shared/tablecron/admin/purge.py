@@ -7,10 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from tablecron.admin import accounts
 from tablecron.engine import large_values, transactions
 from tablecron.engine.deployment import OPEN_FOR, Deployment
 from tablecron.engine.jobs import cancel_all
+from tablecron.engine.places import locate
 from tablecron.engine.transactions import locks_of
+from tablecron.errors import Conflict
 from tablecron.ledger import keys, kinds
 from tablecron.ledger.codec import NewerFormat, Unreadable, from_row
 from tablecron.ledger.table import due_removal
@@ -20,6 +23,7 @@ from tablecron.model.indexes import Closed
 from tablecron.model.layout import PARTITIONS
 from tablecron.model.locks import Lock, Waiter
 from tablecron.model.states import State
+from tablecron.model.values import shown
 from tablecron.row import Row
 from tablecron.runtime.retries import all_of, retry
 from tablecron.storage.base import MAX_WRITES, Query, Stale, Table, Write
@@ -41,19 +45,38 @@ class Purge:
         self._locks = locks_of(deployment)
 
     async def run(self) -> None:
+        await self._is_moving()  # An account that is away fails the purge before it closes the tenant.
         partition, marker = keys.closed(self._tenant)
         close = Write("upsert", marker, self._deployment.ledger.encode(Closed(self._tenant)))
         await retry(partial(self._ledger.write, partition, [close]), self._deployment.random)
         await asyncio.sleep(OPEN_FOR)
-        while await self._pass():
-            pass
-        await self._blobs()
+        # A mover looks for the marker after it has written its record, so one of the two gives way.
+        if not (is_moving := await self._is_moving()):
+            while await self._pass():
+                pass
+            await self._blobs()
         reopen = partial(_delete, self._ledger, partition, [[Write("delete", marker)]])
         await retry(reopen, self._deployment.random)
+        if is_moving:
+            raise Conflict(
+                f"the tenant {shown(self._tenant)} is moving; let `tablecron tenants move` finish first"
+            )
+
+    async def _is_moving(self) -> bool:
+        if not self._deployment.layout.has_others:
+            return False
+        await self._deployment.home.ready()
+        moves = await accounts.in_each(self._deployment.home, lambda one: one.fence.move(self._tenant, 0))
+        return any(moves) or await locate(self._deployment, self._tenant) is not self._deployment
 
     async def _pass(self) -> int:
-        schedules, own = self._deployment.schedules, self._tenant
-        found = await self._drain(schedules, Query(partition=own), partial(_delete_rows, schedules))
+        own, home = self._tenant, self._deployment.home
+
+        async def delete_schedules(account: Deployment) -> int:
+            """In every account, since a row may have been typed into the wrong one."""
+            return await self._drain(account.schedules, Query(own), partial(_delete_rows, account.schedules))
+
+        found = sum(await accounts.in_each(home, delete_schedules))
         while states := await self._everywhere(kinds.STATES.of(own), self._states):
             found += states
             await asyncio.sleep(_CLAIM_POLL)
@@ -62,8 +85,8 @@ class Purge:
             if kind.by_tenant and kind is not kinds.STATES:
                 erase = special.get(kind, partial(_delete_rows, self._ledger))
                 found += await self._everywhere(kind.of(own), erase)
-        found += await self._everywhere(kinds.WAITERS.of(None), self._shared_waiters)
-        return found + await self._everywhere(kinds.LOCKS.of(None), self._shared_locks, Held="1")
+        found += await self._everywhere(kinds.WAITERS.of(None), self._shared_waiters, home)
+        return found + await self._everywhere(kinds.LOCKS.of(None), self._shared_locks, home, Held="1")
 
     async def _blobs(self) -> None:
         """After the rows, so that no run is left to miss one."""
@@ -72,9 +95,12 @@ class Purge:
             async for page in large_values.pages(deployment, prefix_of(self._tenant)):
                 await all_of(large_values.delete(deployment, blob.name) for blob in page)
 
-    async def _everywhere(self, prefix: str, erase: Erase, **equals: str) -> int:
+    async def _everywhere(
+        self, prefix: str, erase: Erase, account: Deployment | None = None, **equals: str
+    ) -> int:
+        table = account.ledger.table if account else self._ledger
         queries = [replace(keys.under(partition, prefix), equals=equals) for partition in PARTITIONS]
-        return sum(await all_of(self._drain(self._ledger, query, erase) for query in queries))
+        return sum(await all_of(self._drain(table, query, erase) for query in queries))
 
     async def _drain(self, table: Table, query: Query, erase: Erase) -> int:
         async def step(token: str | None) -> tuple[int, str | None]:
@@ -121,7 +147,7 @@ class Purge:
 
     async def _shared_waiters(self, rows: Sequence[Row]) -> int:
         own = [row for row in rows if (waiter := _read(Waiter, row)) and waiter.key.tenant == self._tenant]
-        return await _delete_rows(self._ledger, own) if own else 0
+        return await _delete_rows(self._deployment.home.ledger.table, own) if own else 0
 
     async def _shared_locks(self, rows: Sequence[Row]) -> int:
         """A lock of the whole deployment names the tenant too, in a permit or in its line."""

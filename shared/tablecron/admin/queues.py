@@ -1,6 +1,5 @@
 """The Azure queues of a deployment, the messages at their fronts, and the poison queue."""
 
-import asyncio
 import json
 import re
 from collections.abc import Collection
@@ -13,9 +12,10 @@ from tablecron.errors import NotFound
 from tablecron.ledger.codec import Unreadable, check_version
 from tablecron.messaging import wake_messages
 from tablecron.messaging.queues import TIERS, poison_name
+from tablecron.model.accounts import HOME, label
 from tablecron.model.marks import hide_in_text
 from tablecron.model.values import shown, suggestion
-from tablecron.runtime.retries import retry
+from tablecron.runtime.retries import all_of, retry
 from tablecron.storage.base import MAX_MESSAGES, Message, Queue
 
 _HIDDEN_FOR = 120
@@ -35,6 +35,11 @@ class QueueInfo:
     count: int
     oldest_waiting: datetime | None
     oldest_waiting_seconds: float | None
+    account: str = HOME
+
+    @property
+    def label(self) -> str:
+        return label(self.account, self.name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,28 +70,32 @@ class Poisoned:
 
 async def list_queues(deployment: Deployment) -> list[QueueInfo]:
     """Each queue that exists, the poison queue last. Two requests for each."""
-    return list(await asyncio.gather(*(_info(deployment, name) for name in await _names(deployment))))
+    return await all_of(_info(account, name) for account, name in await _names_in_all(deployment))
 
 
 async def peek(deployment: Deployment, queue: str | None = None) -> list[Peeked]:
     """Up to 32 visible messages of each Azure queue with that name, or behind it; of all, with no name."""
-    namespace = deployment.namespace
-    parts = {name: part for name in await _names(deployment) if (part := split_name(namespace, name))}
-    chosen = [name for name, (own, _) in parts.items() if queue is None or queue.lower() in (name, own)]
+    found = await _names_in_all(deployment)
+    parts = {(at, name): part[0] for at, name in found if (part := split_name(deployment.namespace, name))}
+    chosen = [
+        (at, name)
+        for (at, name), own in parts.items()
+        if queue is None or queue.lower() in (label(at.name, name), own)
+    ]
     if queue is not None and not chosen:
-        hint = suggestion(queue, {own for own, _ in parts.values()})
-        raise NotFound(f"there is no queue {shown(queue)}{hint}")
-    return [one for name in chosen for one in await _peek(deployment, name)]
+        raise NotFound(f"there is no queue {shown(queue)}{suggestion(queue, set(parts.values()))}")
+    return [one for account, name in chosen for one in await _peek(account, name)]
 
 
 async def list_poison(deployment: Deployment) -> list[Poisoned]:
-    """The first 32 poison messages."""
-    found = map(read_poison, await _front(deployment, poison_name(deployment.namespace)))
+    """The first 32 poison messages of each account."""
+    fronts = await all_of(_front(one, poison_name(one.namespace)) for one in deployment.accounts)
+    found = (read_poison(message) for front in fronts for message in front)
     return [replace(one, text=hide_in_text(one.text)) for one in found]
 
 
 async def count_poison(deployment: Deployment) -> int:
-    return await retry(_poison_queue(deployment).count, deployment.random)
+    return sum(await all_of(retry(_poison_queue(one).count, one.random) for one in deployment.accounts))
 
 
 def read_poison(message: Message) -> Poisoned:
@@ -106,6 +115,11 @@ def split_name(namespace: str, name: str) -> tuple[str, str] | None:
     return (found[1], found[2]) if found else None
 
 
+async def _names_in_all(deployment: Deployment) -> list[tuple[Deployment, str]]:
+    found = zip(deployment.accounts, await all_of(map(_names, deployment.accounts)), strict=True)
+    return [(account, name) for account, names in found for name in names]
+
+
 async def _names(deployment: Deployment) -> list[str]:
     namespace = deployment.namespace
     names = await retry(partial(deployment.storage.queue_names, f"{namespace}-"), deployment.random)
@@ -123,18 +137,21 @@ async def _front(deployment: Deployment, name: str) -> list[Message]:
 async def _info(deployment: Deployment, name: str) -> QueueInfo:
     count = await retry(deployment.storage.queue(name).count, deployment.random)
     if (part := split_name(deployment.namespace, name)) is None:
-        return QueueInfo(name, None, "poison", count, None, None)
+        return QueueInfo(name, None, "poison", count, None, None, deployment.name)
     front = await _peek(deployment, name) if count else []
     now = deployment.clock.now()
     waiting = [since for one in front if one.due_at and (since := max(one.due_at, one.sent_at)) <= now]
     oldest = min(waiting, default=None)
-    return QueueInfo(name, *part, count, oldest, round((now - oldest).total_seconds(), 3) if oldest else None)
+    seconds = round((now - oldest).total_seconds(), 3) if oldest else None
+    return QueueInfo(name, *part, count, oldest, seconds, deployment.name)
 
 
 async def _peek(deployment: Deployment, name: str) -> list[Peeked]:
     front = await _front(deployment, name)
     return [
-        _peeked(name, message, text) for message in front for text in wake_messages.unbundle(message.text)
+        _peeked(label(deployment.name, name), message, text)
+        for message in front
+        for text in wake_messages.unbundle(message.text)
     ]
 
 
@@ -151,8 +168,14 @@ async def remove_poison(
     deployment: Deployment, ids: Collection[str] | None, *, replay: bool
 ) -> tuple[int, dict[str, str]]:
     """Drop or replay the messages with these ids, or all. Returns how many went, and why others stayed."""
-    queue, random = _poison_queue(deployment), deployment.random
-    count, refused = 0, dict.fromkeys(ids or (), "it is not in the poison queue")
+    refused = dict.fromkeys(ids or (), "it is not in the poison queue")
+    return sum([await _remove_poison(one, ids, replay, refused) for one in deployment.accounts]), refused
+
+
+async def _remove_poison(
+    deployment: Deployment, ids: Collection[str] | None, replay: bool, refused: dict[str, str]
+) -> int:
+    queue, random, count = _poison_queue(deployment), deployment.random, 0
     # Take them all before replaying any, since a worker may put one straight back.
     receive = partial(queue.receive, MAX_MESSAGES, hidden_for=_HIDDEN_FOR)
     there, taken = await count_poison(deployment), dict[str, Message]()
@@ -171,7 +194,7 @@ async def remove_poison(
         await retry(partial(queue.delete, message), random)
         refused.pop(message.id, None)
         count += 1
-    return count, refused
+    return count
 
 
 def _poison_queue(deployment: Deployment) -> Queue:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Generic, TypeVar
 
+from tablecron.admin.accounts import AccountInfo, survey
 from tablecron.admin.backlog import Backlog, read_backlog
 from tablecron.admin.controls import AllPauses, read_paused_work, read_pauses
 from tablecron.admin.leases import Lease, list_leases, unheld
@@ -81,10 +82,15 @@ class Status:
     waiting: Waiting
     ledger_lost_at: datetime | None  # When the Ledger table was found deleted, if that was lately.
     paused: AllPauses
+    accounts: tuple[AccountInfo, ...] = ()  # The rest leaves out those with a `problem`.
 
     @property
     def workers(self) -> list[NodeInfo]:
         return [node for node in self.nodes if "worker" in node.roles]
+
+    @property
+    def away(self) -> list[AccountInfo]:
+        return [account for account in self.accounts if account.problem]
 
     @property
     def leaderless(self) -> list[Lease]:
@@ -96,6 +102,7 @@ async def read_status(deployment: Deployment, *, shown: int = 10, sample: Sample
 
     With a `sample` it checks only a few runs, and leaves out the paused tenants.
     """
+    deployment, accounts = await survey(deployment.home)
     now = deployment.clock.now()
     leases, nodes, backlog, failures, problems, soonest = await asyncio.gather(
         list_leases(deployment),
@@ -128,6 +135,7 @@ async def read_status(deployment: Deployment, *, shown: int = 10, sample: Sample
         waiting,
         lost_at,
         await (read_paused_work if sample else read_pauses)(deployment),
+        accounts,
     )
 
 

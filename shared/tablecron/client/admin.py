@@ -4,10 +4,12 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import TypedDict, TypeVar, Unpack
 
-from tablecron.admin import controls, error_patterns, failures
+from tablecron.admin import accounts, controls, error_patterns, failures
+from tablecron.admin.accounts import AccountInfo
 from tablecron.admin.failures import FailureFilter, FailureGroup
 from tablecron.admin.leases import Lease, list_leases
 from tablecron.admin.locks import HeldLocks, list_locks
+from tablecron.admin.moving import USUAL_WAIT, move_tenant
 from tablecron.admin.queues import QueueInfo, list_queues
 from tablecron.admin.status import Status, read_status
 from tablecron.admin.why import Explanation
@@ -23,7 +25,7 @@ from tablecron.errors import ScheduleError
 from tablecron.model import values
 from tablecron.model.ids import DEFAULT_TENANT
 from tablecron.model.jobs import TaskRef, refuse_unknown, task_name
-from tablecron.model.values import named, shown
+from tablecron.model.values import Duration, named, shown
 from tablecron.storage.base import MAX_PAGE
 from tablecron.views import HistoryEntry, Page, Retried, Run, RunStatus
 
@@ -55,23 +57,23 @@ class Admin:
 
     async def status(self, *, limit: int = 10) -> Status:
         """Leaders, nodes, overdue and waiting runs, failures and problems. Each list has up to `limit`."""
-        return await read_status(await self._connection.ready(), shown=read_limit(limit))
+        return await read_status(await self._connection.home(), shown=read_limit(limit))
 
     async def workers(self) -> list[NodeInfo]:
         """Every live node, oldest first. `roles` tells one that is only a scheduler."""
-        return await list_workers(await self._connection.ready())
+        return await list_workers(await self._connection.reading(None))
 
     async def queues(self) -> list[QueueInfo]:
         """Each Azure queue, the poison queue last."""
-        return await list_queues(await self._connection.ready())
+        return await list_queues(await self._connection.reading(None))
 
     async def leases(self) -> list[Lease]:
         """Each scheduler's lease, with its holder and its last sweep."""
-        return await list_leases(await self._connection.ready())
+        return await list_leases(await self._connection.reading(None))
 
     async def locks(self, *, tenant: str | None = None, limit: int = MAX_PAGE) -> HeldLocks:
         """The locks and concurrency slots that live runs hold, oldest first."""
-        return await list_locks(await self._connection.ready(), tenant, limit=read_limit(limit))
+        return await list_locks(await self._connection.reading(None), tenant, limit=read_limit(limit))
 
     async def runs(
         self,
@@ -105,28 +107,47 @@ class Admin:
 
     async def failures(self, **filters: Unpack[Filters]) -> list[FailureGroup]:
         """Failed runs that were neither retried nor dismissed, by task and error, the largest group first."""
-        deployment = await self._connection.ready()
+        deployment = await self._covering(filters)
         return await failures.group_failures(deployment, read_filters(deployment, filters))
 
     async def retry_all(self, **filters: Unpack[Filters]) -> Retried:
         """Retry, once each, the runs that `failures` counts for the same filters."""
-        deployment = await self._connection.ready()
+        deployment = await self._covering(filters)
         return await failures.retry_all(deployment, read_filters(deployment, filters))
 
     async def dismiss(self, **filters: Unpack[Filters]) -> int:
         """Take those runs off the list of failures, and count them. They cannot be retried afterwards."""
-        deployment = await self._connection.ready()
+        deployment = await self._covering(filters)
         return await failures.dismiss_all(deployment, read_filters(deployment, filters))
 
     async def pause(self, *, queue: str | None = None, task: TaskRef | None = None) -> None:
         """Once this has returned, no run of that queue, or of that task, starts in any tenant. They wait."""
         paused = _read_paused(queue, task)
-        await controls.pause(await self._connection.ready(), *paused)
+        await accounts.in_each(await self._connection.home(), lambda one: controls.pause(one, *paused))
 
     async def resume(self, *, queue: str | None = None, task: TaskRef | None = None) -> None:
         """Start the runs that waited."""
         paused = _read_paused(queue, task)
-        await controls.resume(await self._connection.ready(), *paused)
+        await accounts.in_each(await self._connection.home(), lambda one: controls.resume(one, *paused))
+
+    async def accounts(self) -> list[AccountInfo]:
+        """Each storage account, home first: whether it answers, and which tenants are moving out of it."""
+        return list((await accounts.survey(await self._connection.home()))[1])
+
+    async def add_account(self, name: str) -> None:
+        """Spread new tenants over one more storage account. Those that exist stay where they are."""
+        await accounts.add_account(await self._connection.home(), name)
+
+    async def move_tenant(self, tenant: str, *, to: str, wait: Duration = USUAL_WAIT) -> None:
+        """Move a tenant while it runs. If this is cut short, call it again.
+
+        Raises `Conflict`, and the tenant stays, if one of its tasks is still running after `wait`.
+        """
+        tenant, seconds = named("tenant", values.read_id, tenant), named("wait", values.read_duration, wait)
+        await move_tenant(await self._connection.home(), tenant, to, seconds)
+
+    async def _covering(self, filters: Filters) -> Deployment:
+        return await self._connection.reading(read_filters(self._connection.opened(), filters).tenant)
 
 
 def _read_paused(queue: str | None, task: TaskRef | None) -> tuple[controls.Paused, str]:

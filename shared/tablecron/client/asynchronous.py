@@ -102,24 +102,24 @@ class Client(AsyncCaller):
 
     async def limits(self) -> Limits:
         """This tenant's limits, and whether it is paused."""
-        return await controls.read_limits(await self._connection.ready(), self.tenant)
+        return await controls.read_limits(await self._connection.reading(self.tenant), self.tenant)
 
     async def set_limits(self, **changes: Unpack[LimitChanges]) -> Limits:
         """Change only the limits that are given; None lifts one. Every node obeys within five seconds."""
         checked = read_limits(changes)
-        return await controls.set_limits(await self._connection.ready(), self.tenant, checked)
+        return await controls.set_limits(await self._connection.writing(self.tenant), self.tenant, checked)
 
     async def pause(self) -> Limits:
         """Once this has returned, nothing of this tenant's starts: jobs wait, and occurrences are skipped."""
-        return await controls.pause_tenant(await self._connection.ready(), self.tenant)
+        return await controls.pause_tenant(await self._connection.writing(self.tenant), self.tenant)
 
     async def resume(self) -> Limits:
         """Start the jobs that waited. What its schedules missed is not made up for."""
-        return await controls.resume_tenant(await self._connection.ready(), self.tenant)
+        return await controls.resume_tenant(await self._connection.writing(self.tenant), self.tenant)
 
     async def purge(self) -> None:
         """Erase this tenant: schedules, jobs, history, locks and limits. Waits for its tasks to stop."""
-        await Purge(await self._connection.ready(), self.tenant).run()
+        await Purge(await self._connection.writing(self.tenant), self.tenant).run()
 
     async def close(self) -> None:
         if self._owns_connection:

@@ -48,10 +48,10 @@ class _Batches:
         return Opening(self._route, read_batch(id, then, args, queue))
 
     async def _get(self, kind: type[B], id: str) -> B:
-        return kind._of(self._route, await self._find(await self._connection.ready(), id))
+        return kind._of(self._route, await self._find(await self._connection.reading(self._tenant), id))
 
     async def _cancel(self, kind: type[B], id: str) -> B:
-        deployment = await self._connection.ready()
+        deployment = await self._connection.writing(self._tenant)
         found = await self._find(deployment, id)
         batch = await batches.cancel(deployment, self._tenant, found.ref, CANCELLED)
         if batch is None or batch.status != "cancelled":
@@ -62,7 +62,7 @@ class _Batches:
         if status is not None:
             status = named("status", partial(values.read_choice, choices=get_args(BatchStatus)), status)
         cursor = Cursor(limit, token, "batches", self._tenant, status or "")
-        page = await cursor.fill(self._listed(await self._connection.ready(), status, cursor))
+        page = await cursor.fill(self._listed(await self._connection.reading(self._tenant), status, cursor))
         return Page(tuple(kind._of(self._route, batch) for batch in page), page.token)
 
     async def _find(self, deployment: Deployment, id: str) -> BatchRecord:

@@ -185,6 +185,9 @@ class Admin(_Blocking):
     dismiss = _blocking(admin.Admin.dismiss)
     pause = _blocking(admin.Admin.pause)
     resume = _blocking(admin.Admin.resume)
+    accounts = _blocking(admin.Admin.accounts)
+    add_account = _blocking(admin.Admin.add_account)
+    move_tenant = _blocking(admin.Admin.move_tenant)
 
     def __init__(self, client: Client) -> None:
         if not isinstance(client, Client):

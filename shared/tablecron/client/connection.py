@@ -7,12 +7,16 @@ from collections.abc import Callable
 from functools import partial
 from weakref import WeakSet
 
+from tablecron.admin import accounts
 from tablecron.admin.why import USUAL_RETENTION
 from tablecron.client import waiting
+from tablecron.client.run_view import Found
 from tablecron.engine.deployment import Deployment
-from tablecron.errors import ConfigError, ScheduleError, TablecronError
+from tablecron.engine.places import locate, locate_for_writing
+from tablecron.errors import ConfigError, NotFound, ScheduleError, TablecronError
 from tablecron.model import values
 from tablecron.model.values import Duration
+from tablecron.runtime.clock import monotonic
 from tablecron.settings import Settings
 from tablecron.storage.address import find_address
 from tablecron.storage.connect import open_storage
@@ -42,10 +46,34 @@ class Connection:
         find_address(settings)  # So that a mistake shows at start-up, not in the first web request.
         return cls(partial(_open, settings, credential), shortest_interval, settings.history_retention)
 
-    async def ready(self) -> Deployment:
-        deployment = self.opened()
-        await deployment.ready()
-        return deployment
+    async def reading(self, tenant: str | None) -> Deployment:
+        """The tenant's account. For None, all accounts as one."""
+        if tenant is None:
+            return accounts.merged(await accounts.every(await self.home()))
+        return await locate(self.opened(), tenant)
+
+    async def writing(self, tenant: str) -> Deployment:
+        """The tenant's account, once any move lets it be written."""
+        return await locate_for_writing(self.opened(), tenant)
+
+    async def home(self) -> Deployment:
+        await (home := self.opened().home).ready()
+        return home
+
+    async def ended(self, tenant: str, id: str, timeout: float | None) -> tuple[Deployment, Found]:
+        """Wait for a run. If its tenant moves meanwhile, it vanishes here, and is waited for there."""
+        began_at, left, account = monotonic(), timeout, await self.reading(tenant)
+        while True:
+            try:
+                found = await self.wait(account, tenant, id, left)
+            except NotFound:
+                if not account.layout.has_others or await self.reading(tenant) is account:
+                    raise
+            else:
+                if not account.layout.has_others or await self.reading(tenant) is account:
+                    return account, found
+            account = await self.reading(tenant)
+            left = None if timeout is None else max(0, began_at + timeout - monotonic())
 
     def opened(self) -> Deployment:
         """It makes no request."""

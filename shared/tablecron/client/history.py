@@ -59,7 +59,7 @@ async def list_history(
 ) -> Page[HistoryEntry]:
     id = None if id is None else values.named("id", values.read_job_id, id)
     cursor = Cursor(limit, token, "history", *(() if tenant is None else (tenant,)), id or "")
-    deployment = await connection.ready()
+    deployment = await connection.reading(tenant)
     page = await newest_records(deployment, tenant, id, read_since(since, deployment.clock.now()), cursor)
     return Page(tuple(map(entry_of, page)), page.token)
 

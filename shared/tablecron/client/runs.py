@@ -44,20 +44,19 @@ class Runs:
 
     async def get(self, run_id: str) -> Run:
         """Raises `NotFound`, also for a run that has left the history."""
-        deployment = await self._connection.ready()
+        deployment = await self._connection.reading(self._tenant)
         return await (await self._find(deployment, run_id)).whole(deployment)
 
     async def wait(self, run_id: str, timeout: Duration | None = None) -> Run:
         """The run once it has ended, in whatever way. Raises `TimeoutError`, which cancels nothing."""
-        seconds, deployment = read_wait(timeout), await self._connection.ready()
-        found = await self._connection.wait(deployment, self._tenant, run_id, seconds)
+        deployment, found = await self._connection.ended(self._tenant, run_id, read_wait(timeout))
         return await found.whole(deployment)
 
     async def logs(self, run_id: str, *, attempt: int | None = None) -> str:
         """What the run's attempts logged and `keep_logs` kept: the latest 20, oldest first, or just one."""
         if attempt is not None and (type(attempt) is not int or attempt < 1):
             raise ScheduleError(f"attempt: {values.shown(attempt)} is not a whole number from 1")
-        deployment = await self._connection.ready()
+        deployment = await self._connection.reading(self._tenant)
         run = (await self._find(deployment, run_id)).run
         await deployment.require_format(LOG_FORMAT, "keeping logs")
         kept = await deployment.retry(
@@ -87,7 +86,7 @@ class Runs:
 
         A job's id cancels the runs that wait behind it too.
         """
-        deployment = await self._connection.ready()
+        deployment = await self._connection.writing(self._tenant)
         found = await self._find(deployment, run_id)
         run, state = found.run, found.state
         if state is None:
@@ -102,7 +101,7 @@ class Runs:
 
     async def retry(self, run_id: str) -> Run:
         """Start a failed run again under its `run_id`, with all of its attempts. A pipeline resumes."""
-        deployment = await self._connection.ready()
+        deployment = await self._connection.writing(self._tenant)
         found = await self._find(deployment, run_id)
         run = found.run
         if found.failure is None:
@@ -117,7 +116,7 @@ class Runs:
         self, *, id: str | None = None, task: TaskRef | None = None, since: Since | None = None
     ) -> Retried:
         """Retry, once each, the runs that `list(status="failed")` shows for the same filter."""
-        deployment = await self._connection.ready()
+        deployment = await self._connection.writing(self._tenant)
         name, after = None if task is None else task_name(task), read_since(since, deployment.clock.now())
         wanted = FailureFilter(tenant=self._tenant, id=_read_id(id), task=name, since=after)
         return await failures.retry_all(deployment, wanted)
@@ -140,7 +139,7 @@ async def list_runs(
     if status is not None:
         status = named("status", partial(values.read_choice, choices=_STATUSES), status)
     cursor = Cursor(limit, token, "runs", *(() if tenant is None else (tenant,)), status or "")
-    deployment = await connection.ready()
+    deployment = await connection.reading(tenant)
     id, after = _read_id(id), read_since(since, deployment.clock.now())
     wanted = _filter(status, task, after)
     if status in _IN_HISTORY:

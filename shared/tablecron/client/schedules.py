@@ -60,7 +60,7 @@ class Schedules:
 
     async def get(self, id: str) -> Schedule:
         """Raises `NotFound`."""
-        key, deployment = schedule_rows.key_of(self._tenant, id), await self._connection.ready()
+        key, deployment = schedule_rows.key_of(self._tenant, id), await self._connection.reading(self._tenant)
         return await _read(deployment, key)
 
     async def list(
@@ -74,7 +74,7 @@ class Schedules:
         if search is not None:
             return await self._search(self._tenant, search, limit, token)
         cursor = Cursor(limit, token, "schedules", self._tenant)
-        deployment = await self._connection.ready()
+        deployment = await self._connection.reading(self._tenant)
 
         # Not the service's own token, which can name the next tenant's first row.
         async def found() -> AsyncGenerator[tuple[str, Row], None]:
@@ -100,7 +100,7 @@ class Schedules:
                 decode_token(token)
             except Rejected:
                 raise BadToken from None
-        deployment = await self._connection.ready()
+        deployment = await self._connection.reading(None)
         while True:
             read = partial(deployment.schedules.page, Query(), limit=limit - len(found), token=token)
             page = await retry(read, deployment.random)
@@ -114,7 +114,10 @@ class Schedules:
         With the `etag` of a schedule that was read, raises `Conflict` if someone has edited it since.
         """
         key, columns = schedule_rows.key_of(self._tenant, id), columns_for(changes)
-        deployment, shortest = await self._connection.ready(), self._connection.shortest_interval
+        deployment, shortest = (
+            await self._connection.writing(self._tenant),
+            self._connection.shortest_interval,
+        )
         await schedule_rows.refuse_before_upgrade(deployment, columns)
         written = await schedule_rows.update_row(
             deployment, key, columns, etag=etag, shortest_interval=shortest
@@ -132,7 +135,7 @@ class Schedules:
     async def delete(self, id: str, *, etag: str | None = None) -> None:
         """Remove a schedule. A run that has started goes on, and the history stays."""
         key = schedule_rows.key_of(self._tenant, id)
-        await schedule_rows.delete_row(await self._connection.ready(), key, etag=etag)
+        await schedule_rows.delete_row(await self._connection.writing(self._tenant), key, etag=etag)
 
     async def trigger(self, id: str, *, on_duplicate: OnTriggered = "run_after") -> str:
         """Run it once now, even if it is paused, and return the `run_id`. Its regular times stay.
@@ -168,12 +171,15 @@ class Schedules:
         return await transactions.apply(deployment, key, transition)
 
     async def _search(self, tenant: str | None, search: str, limit: int, token: str | None) -> Page[Schedule]:
-        deployment = await self._connection.ready()
+        deployment = await self._connection.reading(tenant)
         page = await search_rows(deployment, tenant, search, limit, token)
         return Page(await _shown(deployment, page), page.token)
 
     async def _put(self, id: str, columns: Columns, guard: schedule_rows.Guard | None) -> Schedule:
-        deployment, shortest = await self._connection.ready(), self._connection.shortest_interval
+        deployment, shortest = (
+            await self._connection.writing(self._tenant),
+            self._connection.shortest_interval,
+        )
         await schedule_rows.refuse_before_upgrade(deployment, columns)
         written = await schedule_rows.put_row(
             deployment, self._tenant, id, columns, guard=guard, shortest_interval=shortest
@@ -181,7 +187,7 @@ class Schedules:
         return await _after(deployment, written)
 
     async def _open_tenant(self) -> Deployment:
-        deployment = await self._connection.ready()
+        deployment = await self._connection.writing(self._tenant)
         await retry(partial(deployment.refuse_if_closed, self._tenant), deployment.random)
         return deployment
 

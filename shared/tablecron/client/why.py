@@ -14,7 +14,7 @@ from tablecron.model.values import shown
 async def ask_why(
     connection: Connection, tenant: str, id: str, at: str | datetime | None, *, name_others: bool
 ) -> Explanation:
-    deployment = await connection.ready()
+    deployment = await connection.reading(tenant)
     ask = partial(
         explain, deployment, tenant, retention=connection.history_retention, name_others=name_others
     )

@@ -4,22 +4,26 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from random import Random, SystemRandom
 from typing import TypeVar
 
 from tablecron.engine.controls import Controls
+from tablecron.engine.fence import Fence
 from tablecron.engine.layout import LayoutRow
-from tablecron.errors import Conflict, ScheduleError
+from tablecron.errors import ConfigError, Conflict, ScheduleError
 from tablecron.ledger import keys
 from tablecron.ledger.table import Ledger
 from tablecron.messaging.dispatch import Dispatcher
 from tablecron.messaging.tiers import TierChooser
 from tablecron.model import values
+from tablecron.model.accounts import HOME
 from tablecron.model.columns import ScheduleRow, read_schedule_row
 from tablecron.model.history import HistoryRecord
 from tablecron.model.ids import Key
 from tablecron.model.layout import Layout
+from tablecron.model.locks import LockName
 from tablecron.model.runs import WaitReason
 from tablecron.row import Row
 from tablecron.runtime import liveness
@@ -28,7 +32,7 @@ from tablecron.runtime.liveness import Liveness
 from tablecron.runtime.retries import Outages, retry
 from tablecron.runtime.sharing import SharedCalls
 from tablecron.runtime.throttle import CountedTable, Throttle
-from tablecron.storage.base import MAX_PAGE, Blobs, Leases, Query, Storage, Table
+from tablecron.storage.base import MAX_PAGE, Blobs, Denied, Leases, Query, Storage, Table
 from tablecron.transitions.transaction import LedgerEntry
 
 T = TypeVar("T")
@@ -43,12 +47,24 @@ _TRANSFERS = 8
 class Deployment:
     """Storage, the clock and randomness are handed in, so the same code runs in a simulation.
 
-    `observers` are called with each history record whose write this process saw succeed.
+    `observers` are called with each history record whose write this process saw succeed. With several
+    accounts there is one for each, which `home` opens and closes.
     """
 
     def __init__(
-        self, storage: Storage, namespace: str, *, clock: Clock | None = None, random: Random | None = None
+        self,
+        storage: Storage,
+        namespace: str,
+        *,
+        clock: Clock | None = None,
+        random: Random | None = None,
+        name: str = HOME,
+        home: "Deployment | None" = None,
     ) -> None:
+        self.name = name
+        self.home = home or self
+        self.accounts: Sequence[Deployment] = (self,)  # Those that it covers. See `accounts.merged`.
+        self.last_places: dict[str, str] = {}  # In home: where this process last found each tenant.
         self.storage = storage
         self.namespace = namespace
         self.clock = clock or Clock()
@@ -58,6 +74,7 @@ class Deployment:
         self.ledger = Ledger(CountedTable(storage.table(f"{namespace}Ledger"), self.throttle))
         self.layout_row = LayoutRow(self.ledger, self.schedules, self.clock, self.random)
         self.controls = Controls(self.ledger, self.layout_row, self.random)
+        self.fence = Fence(name, self.ledger, self.layout_row, self.random)
         self.tiers = TierChooser(storage, self.ledger, namespace, self.clock, self.change_layout)
         self.dispatcher = Dispatcher(
             storage,
@@ -72,9 +89,10 @@ class Deployment:
         self.beat_now = asyncio.Event()  # A node is asked for its heartbeat early.
         self.transfers = asyncio.Semaphore(_TRANSFERS)  # Else many blobs at once would all time out.
         self.outages = Outages()
-        self.liveness = Liveness()
-        self.observers: list[Callable[[HistoryRecord], None]] = []
-        self.waits: Counter[WaitReason] = Counter()  # The runs that this process has put back.
+        self.liveness: Liveness = home.liveness if home else Liveness()
+        self.observers: list[Callable[[HistoryRecord], None]] = home.observers if home else []
+        self.waits: Counter[WaitReason] = home.waits if home else Counter()  # The runs put back here.
+        self._others: dict[str, Deployment] = {}
         self._shared = SharedCalls()
         self._synced_at = -math.inf
         self._difference = 0.0
@@ -94,6 +112,20 @@ class Deployment:
     def layout(self) -> Layout:
         return self.ledger.layout
 
+    def account(self, name: str) -> "Deployment":
+        """Any account of the same deployment. It makes no request, and may raise `Denied`."""
+        home = self.home
+        if name != HOME and name not in home._others:
+            storage, clock = home.storage.other(name), home.clock.for_another_account()
+            home._others[name] = Deployment(
+                storage, self.namespace, clock=clock, random=self.random, name=name, home=home
+            )
+        return home if name == HOME else home._others[name]
+
+    def account_of_lock(self, name: LockName) -> "Deployment":
+        """Home keeps the locks and limits that all tenants share."""
+        return self.home if name.tenant is None else self
+
     def read_row(self, row: Row) -> ScheduleRow:
         return read_schedule_row(row, self.layout.format)
 
@@ -108,8 +140,20 @@ class Deployment:
             # A slow reply, as a first one often is, makes a correct clock look fast.
             if monotonic() - asked_at < QUICK_REPLY or self.clock.difference() <= MOST_AHEAD:
                 break
-        await self.layout_row.read()
+        await self._check_name(await self.layout_row.read())
         self._synced_at, self._difference = asked_at, self.clock.difference()
+
+    async def _check_name(self, layout: Layout) -> None:
+        if (layout.account or HOME) == self.name:
+            return
+        if self.name == HOME:
+            raise ConfigError(f"the settings name the account {layout.account}; they must name its home")
+        if layout.has_others or not layout.lost_at:
+            raise Denied(
+                f"what this process reaches as {self.name} is not the account that was added under that name;"
+                f" check TABLECRON_CONNECTION_STRING_{self.name.upper()}"
+            )
+        await self.change_layout(lambda restored: replace(restored, account=self.name))
 
     async def ready(self) -> None:
         """Sync unless that was done lately. Clients call this, since they have no heartbeat that syncs."""
@@ -169,5 +213,7 @@ class Deployment:
             raise Conflict(f"the tenant {values.shown(tenant)} is being purged")
 
     async def close(self) -> None:
+        for other in self._others.values():
+            await other.close()
         await self.ledger.shared.close()
         await self.storage.close()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 
@@ -23,10 +23,16 @@ from tablecron.transitions import batches, requests
 from tablecron.transitions.occurrences import later
 from tablecron.transitions.transaction import LedgerEntry, ReadSet
 
-Unsent = list[LedgerEntry]
-
 _CLOCK_SLACK = timedelta(minutes=5)
 _AT_ONCE = 500
+
+
+@dataclass
+class Unsent:
+    """Stored jobs whose messages are to go together, and the account that they are in."""
+
+    deployment: Deployment
+    entries: list[LedgerEntry] = field(default_factory=list)
 
 
 async def enqueue(
@@ -60,12 +66,13 @@ async def enqueue(
         first_asked=None if again else now - _CLOCK_SLACK,
         guard=request.guard,
     )
+    kept = unsent.entries if unsent and unsent.deployment is deployment else None
     with tracing.enqueue_span(request.job.task, {"tenant": tenant, "id": key.id}) as traceparent:
         run.job = replace(request.job, trace=traceparent) if traceparent else request.job
         if batch := request.job.batch:
-            return await _add_member(deployment, key, run, batch, request, not (again or request.id), unsent)
+            return await _add_member(deployment, key, run, batch, request, not (again or request.id), kept)
         reads = ReadSet({key: None}, in_doubt=again)  # Most ids are new, so read only if the insert fails.
-        return await apply(deployment, key, transition, reads=reads, unsent=unsent)
+        return await apply(deployment, key, transition, reads=reads, unsent=kept)
 
 
 async def _add_member(
@@ -75,7 +82,7 @@ async def _add_member(
     batch: BatchRef,
     request: JobRequest,
     is_new: bool,
-    unsent: Unsent | None,
+    unsent: list[LedgerEntry] | None,
 ) -> Enqueued:
     """An id is looked up first: in a crawl most are duplicates, and each would fail a shared write."""
     reads = ReadSet(
@@ -102,7 +109,7 @@ async def enqueue_many(
     for place, request in enumerate(jobs):
         by_id[request.id or place].append(place)
     stored, waiting = dict[int, Enqueued](), deque(by_id.values())
-    unsent = Unsent() if len(jobs) >= DEEP else None  # Their messages go together, to be bundled.
+    unsent = Unsent(deployment) if len(jobs) >= DEEP else None
 
     async def work() -> None:
         try:
@@ -117,7 +124,7 @@ async def enqueue_many(
         await all_of(work() for _ in range(min(len(waiting), _AT_ONCE)))
     finally:
         if unsent:
-            await dispatch_all(deployment, unsent)
+            await dispatch_all(deployment, unsent.entries)
     return [stored[place] for place in range(len(jobs))]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -11,6 +11,7 @@ from typing import Protocol
 from tablecron.engine.deployment import Deployment
 from tablecron.engine.lines import LINE_WRITES, Call, Duties, Join
 from tablecron.engine.lock_rows import LockRows, Release, Take
+from tablecron.engine.places import locate_for_writing, unless_away
 from tablecron.engine.rates import Rates
 from tablecron.ledger import kinds
 from tablecron.ledger.codec import Unreadable, from_row
@@ -34,7 +35,12 @@ _REMEMBERED_LOCKS = 256
 
 class Apply(Protocol):
     async def __call__(
-        self, key: Key, transition: Callable[[Transaction], bool], *, reads: ReadSet | None = None
+        self,
+        deployment: Deployment,
+        key: Key,
+        transition: Callable[[Transaction], bool],
+        *,
+        reads: ReadSet | None = None,
     ) -> bool: ...
 
 
@@ -125,11 +131,29 @@ class Locks:
         raised = ledger.put(kinds.TOKEN_FLOOR.prefix, TokenFloor(counter), floor.etag if floor else None)
         await ledger.table.write(row.partition, [Write("delete", row.key, etag=row.etag), raised])
 
+    async def is_held(self, name: LockName, permit: Permit) -> bool:
+        """A permit stands while its claim's account is away, since its task may well be running."""
+        check = partial(claims.is_still_held, key=permit.key, token=permit.claim)
+        return await self._ask(name, permit.key, lambda at: self._apply(at, permit.key, check), if_away=True)
+
+    async def _ask(
+        self, name: LockName, key: Key, ask: Callable[[Deployment], Awaitable[bool]], *, if_away: bool
+    ) -> bool:
+        """Ask of a run in its own account. Only a lock of all tenants can name a run of another."""
+        if name.tenant is not None or not self._deployment.layout.has_others:
+            return await ask(self._deployment)
+
+        async def there() -> bool:
+            return await ask(await locate_for_writing(self._deployment, key.tenant, wait=0))
+
+        return await unless_away(there(), if_away)
+
     def _of(self, name: LockName, width: int) -> _Known:
-        key = name, is_wide(width) and self._deployment.layout.format >= 2
+        account = self._deployment.account_of_lock(name)
+        key = name, is_wide(width) and account.layout.format >= 2
         if key not in self._known:
-            rows = LockRows(self._deployment, name)
-            self._known[key] = _Known(rows, LockRows(self._deployment, name) if key[1] else rows)
+            rows = LockRows(account, name)
+            self._known[key] = _Known(rows, LockRows(account, name) if key[1] else rows)
             if len(self._known) > _REMEMBERED_LOCKS:
                 self._known.popitem(last=False)
         self._known.move_to_end(key)
@@ -146,16 +170,14 @@ class Locks:
             known.checked_at = monotonic()
             most = _CHECKED_BY_A_WATCHER if is_watcher else _CHECKED_BY_A_WAITER
             suspects += self._deployment.random.sample(old, min(most, len(old)))
-        ended = await self._ended(suspects)
+        ended = await self._ended(known.permits.name, suspects)
         if take.token is None and (workers := {permit.worker for permit in ended}):
-            ended += await self._ended([one for one in old if one.worker in workers and one not in suspects])
+            theirs = [one for one in old if one.worker in workers and one not in suspects]
+            ended += await self._ended(known.permits.name, theirs)
         return {permit.claim for permit in ended}
 
-    async def _ended(self, permits: Sequence[Permit]) -> list[Permit]:
-        held = await all_of(
-            self._apply(one.key, partial(claims.is_still_held, key=one.key, token=one.claim))
-            for one in permits
-        )
+    async def _ended(self, name: LockName, permits: Sequence[Permit]) -> list[Permit]:
+        held = await all_of(self.is_held(name, permit) for permit in permits)
         return [permit for permit, is_held in zip(permits, held, strict=True) if not is_held]
 
     async def _fill(self, known: _Known, width: int, gone: Sequence[Key]) -> None:
@@ -171,9 +193,10 @@ class Locks:
 
         async def wake(key: Key, after: timedelta = timedelta()) -> bool:
             reads = ReadSet({key: duties.known[key]}) if key in duties.known else None
+            transition = partial(waiters.wake, key=key, name=name, after=after)
             try:
-                return await self._apply(
-                    key, partial(waiters.wake, key=key, name=name, after=after), reads=reads
+                return await self._ask(
+                    name, key, lambda at: self._apply(at, key, transition, reads=reads), if_away=False
                 )
             except Unreadable:  # One bad state must not stop the line.
                 return False
@@ -188,20 +211,23 @@ class Locks:
             # The more have been cancelled, the more are checked at once.
             most, misses = min(2**misses, LINE_WRITES - count), min(misses + 1, LINE_WRITES)
             rows = line.front[::-1][:most] if gone else line.front[:most][:-1]
-            waits = await all_of(_still_waits(self._deployment, row, name) for row in rows)
+            waits = await all_of(self._still_waits(row, name) for row in rows)
             call = Call(
                 count, gone=gone, stale=[row for row, does in zip(rows, waits, strict=True) if not does]
             )
             await known.line.submit(call)
             duties = call.duties
 
+    async def _still_waits(self, row: Row, name: LockName) -> bool:
+        """Whether a waiter's row is that of a run which is in the lock's line."""
+        if not (waiter := readable(Waiter, row)):
+            return False
 
-async def _still_waits(deployment: Deployment, row: Row, name: LockName) -> bool:
-    """Whether a waiter's row is that of a run which is in the lock's line."""
-    if not (waiter := readable(Waiter, row)):
-        return False
-    try:
-        entry = await deployment.entry(waiter.key)
-    except Unreadable:
-        return False
-    return waiters.waiting_run(entry.state if entry else None, name) is not None
+        async def waits(account: Deployment) -> bool:
+            entry = await account.entry(waiter.key)
+            return waiters.waiting_run(entry.state if entry else None, name) is not None
+
+        try:
+            return await self._ask(name, waiter.key, waits, if_away=False)
+        except Unreadable:
+            return False

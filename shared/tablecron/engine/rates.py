@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 from tablecron.engine.deployment import Deployment
 from tablecron.ledger import keys
 from tablecron.ledger.codec import from_row
+from tablecron.ledger.table import Ledger
 from tablecron.model.locks import LockName, Rate, Requirement
 from tablecron.runtime.retries import retry
 from tablecron.transitions import limits
@@ -17,7 +18,6 @@ from tablecron.transitions import limits
 class Rates:
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
-        self._ledger = deployment.ledger
         self._mutexes: WeakValueDictionary[LockName, asyncio.Lock] = WeakValueDictionary()
 
     async def book(
@@ -35,7 +35,7 @@ class Rates:
     async def _book(
         self, needs: Sequence[Requirement], booking: datetime | None, expires_at: datetime | None
     ) -> tuple[datetime, LockName | None]:
-        rows = [await self._ledger.table.get(*keys.rate(need.name)) for need in needs]
+        rows = [await self._ledger(need.name).table.get(*keys.rate(need.name)) for need in needs]
         now, granted, refused = self._deployment.clock.now(), [], []
         for need, row in zip(needs, rows, strict=True):
             rate = from_row(Rate, row) if row else limits.unused_rate(need, now)
@@ -55,5 +55,8 @@ class Rates:
         return start, None
 
     async def _write(self, name: LockName, rate: Rate, etag: str | None) -> None:
-        partition, key = keys.rate(name)
-        await self._ledger.table.write(partition, [self._ledger.put(key, rate, etag)])
+        ledger, (partition, key) = self._ledger(name), keys.rate(name)
+        await ledger.table.write(partition, [ledger.put(key, rate, etag)])
+
+    def _ledger(self, name: LockName) -> Ledger:
+        return self._deployment.account_of_lock(name).ledger

@@ -6,7 +6,7 @@ A merge cannot remove a column, so one is cleared by making it blank.
 
 import re
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -26,13 +26,13 @@ from tablecron.engine.deployment import Deployment
 from tablecron.errors import Conflict, QuotaExceeded, ScheduleError, StorageError
 from tablecron.model import marks, values
 from tablecron.model.columns import FIRST_READERS, LATER_FORMAT, ScheduleRow, known_column, needing_upgrade
-from tablecron.model.ids import Key, digest
+from tablecron.model.ids import JOB, Key, digest
 from tablecron.model.states import State
 from tablecron.model.values import named, shown
 from tablecron.recurrence import format_duration
 from tablecron.row import Row, Value, key_problem
 from tablecron.runtime.retries import retry
-from tablecron.storage.base import Unavailable, Write
+from tablecron.storage.base import Stale, Unavailable, Write
 from tablecron.storage.limits import MAX_COLUMNS
 from tablecron.transitions.edits import validate
 from tablecron.transitions.occurrences import rule_of
@@ -45,6 +45,7 @@ Effect = Literal["created", "changed", "unchanged"]
 # Is called with the current row before each try of a write, and raises to forbid that write.
 Guard = Callable[[Row | None], None]
 
+MISPLACED = "Its tenant lives in the account"
 _BOOKKEEPING = re.compile(r"Tc[A-Z]|(?i:tcapplied)")
 _TIMING = {"Schedule", "Timezone", "StartAt", "EndAt"}
 
@@ -122,13 +123,26 @@ async def delete_row(deployment: Deployment, key: Key, *, etag: str | None = Non
             # Give it a state, from which a client that is still retrying its creation learns of the deletion.
             await transactions.commit(deployment, key, partial(reconcile, key=key))
         try:
-            await deployment.schedules.write(key.tenant, [Write("delete", key.id, etag=row.etag)])
+            await _store(deployment, key, Write("delete", key.id, etag=row.etag))
         except Unavailable:
             in_doubt = row
             raise
 
     await retry(attempt, deployment.random)
     await _take_effect(deployment, key)
+
+
+async def show_if_misplaced(deployment: Deployment, key: Key) -> None:
+    """Have a row that was typed into the wrong account say where its tenant lives."""
+    if not deployment.layout.has_others:
+        return
+    row = await deployment.retry(partial(deployment.schedules.get, key.tenant, key.id))
+    if row and (account := await transactions.misplaced(deployment, key)):
+        problem = f"{MISPLACED} {account}, so this row does not run; put it into that account's table."
+        if row.columns.get("Problem") != problem:
+            write = Write("merge", key.id, {"Status": "invalid", "Problem": problem}, row.etag)
+            with suppress(Stale):
+                await deployment.schedules.write(key.tenant, [write])
 
 
 def key_of(tenant: str, id: object) -> Key:
@@ -216,7 +230,7 @@ async def _write(
                 after = replace(after, columns={**kept, **cells})
             write = Write("merge" if row else "insert", key.id, cells, row.etag if row else None)
             try:
-                after = replace(after, etag=(await deployment.schedules.write(key.tenant, [write]))[0])
+                after = replace(after, etag=await _store(deployment, key, write))
             except Unavailable:
                 in_doubt, before = effect, row
                 raise
@@ -224,6 +238,14 @@ async def _write(
 
     async with AsyncExitStack() as reserving:
         return await retry(attempt, deployment.random)
+
+
+async def _store(deployment: Deployment, key: Key, write: Write) -> str:
+    # Not as a schedule, for which the fence does not look whether the tenant has left.
+    allowed_until = await deployment.fence.check(key.sibling(JOB))
+    (etag,) = await deployment.schedules.write(key.tenant, [write])
+    await deployment.fence.check(key, allowed_until)
+    return etag
 
 
 def _refuse_if_edited(

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from tablecron.engine.deployment import Deployment
 from tablecron.engine.locks import Locks
+from tablecron.engine.places import locate_for_writing
 from tablecron.errors import StorageError
 from tablecron.ledger import keys, kinds
 from tablecron.ledger.codec import NewerFormat, Unreadable, from_row
@@ -72,7 +73,9 @@ async def commit(
             changes = tx.changes(cause)
             sent_at = monotonic() if changes else began_at
             if changes:
+                allowed_until = await deployment.fence.check(key)
                 await _write(deployment, tx, changes, share)
+                await deployment.fence.check(key, allowed_until)
         except (Stale, Unavailable) as error:
             if isinstance(error, Stale):
                 conflicts += 1
@@ -118,8 +121,10 @@ async def after_commit(
     return await attempts[0] if len(attempts) == 1 else all(await asyncio.gather(*attempts))
 
 
-async def dispatch_all(deployment: Deployment, unsent: Sequence[LedgerEntry]) -> None:
-    messages = [(message_for(entry), entry.state.queue) for entry in unsent]
+async def dispatch_all(
+    deployment: Deployment, unsent: Sequence[LedgerEntry], *, may_be_double: bool = False
+) -> None:
+    messages = [(message_for(entry, may_be_double=may_be_double), entry.state.queue) for entry in unsent]
     await _succeeds(deployment, partial(deployment.dispatcher.send_all, messages, len(messages)))
 
 
@@ -151,8 +156,19 @@ async def finish_for_dead_worker(deployment: Deployment, key: Key, message_id: s
                 await apply(deployment, own, partial(waiters.wake, key=own, name=run.line))
 
 
+async def misplaced(deployment: Deployment, key: Key) -> str | None:
+    """The account of a schedule's tenant, if its row was typed into another. A new tenant stays here."""
+    if key.part != SCHEDULE or not deployment.layout.has_others:
+        return None
+    await deployment.fence.check(key)
+    if await deployment.fence.place(key.tenant) == deployment.name:
+        return None
+    account = await locate_for_writing(deployment, key.tenant, wait=0, prefer=deployment.name)
+    return None if account is deployment else account.name
+
+
 def locks_of(deployment: Deployment) -> Locks:
-    return Locks(deployment, partial(apply, deployment))
+    return Locks(deployment, apply)
 
 
 def _pipeline_lock_left(change: Change) -> PipelineLock | None:
@@ -182,7 +198,7 @@ async def _run_transition(
                 # It has a status and no state: either it is a copy, or the ledger has been deleted.
                 reads.ledger_lost_at = (await deployment.layout_row.read()).lost_at
         elif kind == "closed":
-            reads.closed = await deployment.is_closed(key.tenant)
+            reads.closed = await deployment.is_closed(key.tenant) or bool(await misplaced(deployment, key))
         elif kind == "member":
             row = await deployment.ledger.table.get(
                 keys.partition_of(key), keys.member(kinds.MEMBERS, key, name)

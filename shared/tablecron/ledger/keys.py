@@ -11,7 +11,7 @@ b.TENANT.GROUP                batch            bg.TENANT.INSTANCE.             g
 bm.TENANT.INSTANCE.GROUP      member           bl.TENANT.INSTANCE.GROUP        live member
 o.TENANT.RUN.ATTEMPT          log
 t.TENANT.                     limits, pause    tp.TENANT.                      places
-ht.TENANT.AGE.UNIQUE.GROUP    timeline
+ht.TENANT.AGE.UNIQUE.GROUP    timeline         ta.TENANT.                      account
 """
 
 from datetime import UTC, datetime, timedelta

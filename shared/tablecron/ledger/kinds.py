@@ -5,6 +5,7 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
+from tablecron.model.accounts import Moves, Place
 from tablecron.model.alerts import Alerts
 from tablecron.model.batches import BatchRecord, Gate, LiveMember, Member
 from tablecron.model.history import AttemptLog, Failure, HistoryRecord, TimelineRow
@@ -65,11 +66,13 @@ RECENT_FAILURES = Kind("g.", RecentFailure, with_history=True)  # Purged with it
 RATES = Kind("r.", Rate)  # Those of tasks.
 KEYED_RATES = Kind("rk.", Rate, by_tenant=True, kept=_HOUR)  # Pruned only once it has rested.
 CLOSED = Kind("c.", Closed)
+ACCOUNT_OF = Kind("ta.", Place)
 NODES = Kind("n.", Presence, kept=24 * _HOUR)
 SERVED = Kind("q.", Served, kept=35 * 24 * _HOUR)
 ACTIVITY = Kind("a.", Hour, kept=26 * _HOUR)
 ALERTS = Kind("x.alerts", Alerts)
 LAYOUT = Kind("x.layout", Layout)
+MOVES = Kind("x.moves", Moves)
 PAUSES = Kind("x.pauses", Pauses)
 TOKEN_FLOOR = Kind("x.tokens", TokenFloor)
 

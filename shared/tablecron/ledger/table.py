@@ -4,7 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tablecron.ledger import keys, kinds
 from tablecron.ledger.batching import SharedWrites
@@ -116,6 +116,16 @@ def _state_write(ledger: Ledger, change: Change) -> Write:
     return ledger.put(key, state, before.etag if before else None, **indexed)
 
 
+def index_rows(ledger: Ledger, kind: kinds.Kind[Any], row: Row | None) -> list[Write]:
+    """The writes that add a stored row to the indexes whose keys do not begin with its tenant."""
+    if row and kind is kinds.STATES and (state := readable(State, row)) and state.wake:
+        due = Due(state.key, state.generation, state.wake, state.queue, priority=state.priority)
+        return [Write("upsert", keys.due(due.key, due.wake, due.generation), ledger.encode(due))]
+    if row and kind is kinds.FAILURES and (failure := readable(Failure, row)):
+        return [_recent_failure_write(ledger, failure)]
+    return []
+
+
 def due_removal(state: State) -> list[Write]:
     """The write that deletes a state's row in the due index, if it has one."""
     return [Write("delete", keys.due(state.key, state.wake, state.generation))] if state.wake else []
@@ -159,7 +169,11 @@ def _failure_writes(ledger: Ledger, tx: Transaction) -> Iterator[Write]:
     for failure, _ in tx.retried:
         yield Write("delete", keys.recent_failure(failure))
     for failure in tx.failures:
-        run = failure.run
-        recent = RecentFailure(failure.key, run.id, task_of(run), failure.failed_at, run.error, run.origin)
-        yield Write("upsert", keys.failure(failure.key.tenant, run.id), ledger.encode(failure))
-        yield Write("upsert", keys.recent_failure(failure), ledger.encode(recent))
+        yield Write("upsert", keys.failure(failure.key.tenant, failure.run.id), ledger.encode(failure))
+        yield _recent_failure_write(ledger, failure)
+
+
+def _recent_failure_write(ledger: Ledger, failure: Failure) -> Write:
+    run = failure.run
+    recent = RecentFailure(failure.key, run.id, task_of(run), failure.failed_at, run.error, run.origin)
+    return Write("upsert", keys.recent_failure(failure), ledger.encode(recent))

@@ -59,7 +59,16 @@ class Layout:
     tiers: dict[str, OpenTier] = field(default_factory=dict)  # Those but main and bulk that have been used.
     bursting: tuple[str, ...] = ()  # A hash of each of the first two tenants to send a burst.
     timeline_from: datetime | None = None  # Every history record since has a copy in its tenant's timeline.
+    accounts: tuple[str, ...] = ()  # In home, the names of the other accounts.
+    accounts_from: datetime | None = None  # By then every node and client knows that there are others.
+    account: str | None = None  # In any other account, its name.
+    home_created_at: datetime | None = None  # Likewise: tells which home has added it.
     unknown: Unknown = unknown_fields()
+
+    @property
+    def has_others(self) -> bool:
+        """Whether this account is one of several."""
+        return bool(self.accounts or self.account)
 
     @property
     def token_floor(self) -> int:

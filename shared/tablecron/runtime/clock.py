@@ -26,6 +26,9 @@ class Clock:
         self._service_at_zero: datetime | None = None
         self._corrected = False
 
+    def for_another_account(self) -> "Clock":
+        return type(self)(self._host)
+
     def now(self) -> datetime:
         host = self._host()
         if self._service_at_zero is None:

@@ -4,12 +4,12 @@ import base64
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 from urllib.parse import parse_qs, urlsplit
 
 from tablecron.errors import ConfigError
-from tablecron.settings import Settings, is_endpoint
+from tablecron.settings import Settings, from_environment, is_endpoint
 
 Service = Literal["table", "queue", "blob"]
 SERVICES: tuple[Service, ...] = ("table", "queue", "blob")
@@ -61,6 +61,23 @@ def find_address(settings: Settings) -> Address:
         audience=settings.audience,
         may_sign_in=settings.account is not None,
     )
+
+
+def other_address(home: Address, name: str) -> Address:
+    """From the account's own connection string, or else beside home's address, for the same identity."""
+    variable = f"TABLECRON_CONNECTION_STRING_{name.upper()}"
+    if text := from_environment(f"connection_string_{name}"):
+        try:
+            return find_address(Settings(connection_string=text, audience=home.audience))
+        except ConfigError as error:
+            raise ConfigError(str(error).replace("TABLECRON_CONNECTION_STRING", variable)) from None
+    first = f"https://{home.account}."
+    if home.key or home.sas or not all(url.startswith(first) for url in home.endpoints.values()):
+        raise ConfigError(f"set {variable} to its connection string")
+    endpoints = {
+        service: f"https://{name}.{url.removeprefix(first)}" for service, url in home.endpoints.items()
+    }
+    return replace(home, endpoints=endpoints, account=name)
 
 
 def _malformed(problem: str) -> ConfigError:

@@ -209,6 +209,9 @@ class Storage(Protocol):
 
     def blobs(self, container: str) -> Blobs: ...
 
+    def other(self, name: str) -> "Storage":
+        """Another of the deployment's accounts, for the caller to close. `Denied` if it cannot sign in."""
+
     async def queue_names(self, prefix: str) -> list[str]: ...
 
     async def time(self) -> datetime:

@@ -87,13 +87,15 @@ def end_expired_claim(tx: Transaction, state: State, claim: Claim) -> None:
 
 
 def is_still_held(tx: Transaction, key: Key, token: str) -> bool:
-    """Whether a claim is alive, or the pipeline that it opened under a lock.
-
-    An expired claim is ended first, so that its holder can write no more.
-    """
+    """Whether a claim is alive, or the pipeline that it opened under a lock."""
     state = tx.state(key)
-    if state and state.run and state.run.holds and state.run.holds.claim == token:
-        return True
+    is_open = state and state.run and state.run.holds and state.run.holds.claim == token
+    return bool(is_open) or is_claimed(tx, key, token)
+
+
+def is_claimed(tx: Transaction, key: Key, token: str) -> bool:
+    """An expired claim is ended first, so that its holder can write no more."""
+    state = tx.state(key)
     if state is None or state.claim is None or state.claim.token != token:
         return False
     if _seconds_left(tx, key, state.claim) > 0:

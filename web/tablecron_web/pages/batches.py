@@ -23,7 +23,8 @@ router = APIRouter(dependencies=NOTICES)
 
 @router.get("/batches")
 async def batches(visit: Visitor) -> Response:
-    deployment, tenant, only_live = await visit.deployment(), visit.tenant, visit.query.get("show") != "all"
+    tenant, only_live = visit.tenant, visit.query.get("show") != "all"
+    deployment = await visit.deployment(tenant)
     cursor = Cursor(PAGE_SIZE, visit.query.get("page"), "batches", tenant or "")
     page = cursor.page(*await next_batches(deployment, tenant, only_live, cursor.place, PAGE_SIZE))
     progress = await asyncio.gather(
@@ -34,7 +35,8 @@ async def batches(visit: Visitor) -> Response:
 
 @router.get("/batch")
 async def batch(visit: Visitor) -> Response:
-    deployment, (client, id) = await visit.deployment(), visit.subject()
+    client, id = visit.subject()
+    deployment = await visit.deployment(client.tenant)
     found = await find_batch(deployment, client.tenant, id)
     status = status if (status := visit.query.get("status")) in _STATUSES else None
     cursor = Cursor(PAGE_SIZE, visit.query.get("page"), "members", found.ref.instance)

@@ -73,7 +73,7 @@ async def resume_tenant(visit: Visitor) -> Response:
 
 @router.get("/controls")
 async def pauses(visit: Visitor) -> Response:
-    work = await read_paused_work(await visit.deployment())
+    work = await read_paused_work(await visit.home())
     tenants = await index_page(visit, kinds.TENANTS, PAGE_SIZE, equals={"Paused": "1"})
     return visit.render("pauses.html", work=work, tenants=tenants, nodes=await visit.admin.workers())
 

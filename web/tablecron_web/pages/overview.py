@@ -20,7 +20,7 @@ router = APIRouter()
 async def overview(visit: Visitor) -> Response:
     if not visit.access.all_tenants:
         return redirect(link("schedules"))
-    deployment = await visit.deployment()
+    deployment = await visit.home()
     sample = Sample()
     reading = read_status(deployment, shown=_SHOWN, sample=sample)
     status, activity = await asyncio.gather(reading, read_activity(deployment))

@@ -71,10 +71,12 @@ class Attempt:
         self._ends_with_age = False  # Its timeout was cut short by `give_up_after`.
         self._loaded: Job | None = None
 
-    async def run(self) -> None:
+    async def run(self, *, has_slot: bool) -> None:
         """Returns once the claim has ended."""
         try:
-            if start := await self._keeper.apply(attempts.confirm):
+            if not has_slot:
+                await self._wait(None)
+            elif start := await self._keeper.apply(attempts.confirm):
                 self._holds = holds = Holds(self._worker.deployment, self._keeper, start)
                 await holds.read()
                 if not await holds.skips():

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -42,6 +42,7 @@ class ClaimKeeper:
         self.request = request
         self.deadline = claimed.sent_at + request.seconds
         self.commits: list[Committed[Any]] = [claimed] if len(claimed.changes) > 1 else []
+        self.storing: Callable[[], AbstractContextManager[None]] = nullcontext  # Entered around `insist`.
         self._deployment = deployment
         self._message_id = message_id
         self.entry = claimed.tx.reads.entries[key]
@@ -72,13 +73,14 @@ class ClaimKeeper:
 
     async def insist(self, transition: Callable[..., T], **arguments: Any) -> T:
         """For an outcome, which is worth storing however late: nobody may have taken over yet."""
-        while True:
-            try:
-                return await self.apply(transition, timeout=FOREVER, **arguments)
-            except Denied as error:
-                self._deployment.outages.report("settling a run", error)
-                await asyncio.sleep(self._longest_wait)
-                await self._renew_if_due()
+        with self.storing():
+            while True:
+                try:
+                    return await self.apply(transition, timeout=FOREVER, **arguments)
+                except Denied as error:
+                    self._deployment.outages.report("settling a run", error)
+                    await asyncio.sleep(self._longest_wait)
+                    await self._renew_if_due()
 
     async def renew(
         self, running: str | None = None, *, show: bool = False, change: Callable[[Run], None] | None = None

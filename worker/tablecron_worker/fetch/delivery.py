@@ -1,10 +1,15 @@
 """One wake message, from its arrival to its deletion. `Delivery._handle` is the story of a run."""
 
+import asyncio
 import logging
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from tablecron.engine import batches
+from tablecron.engine.fence import Moving
+from tablecron.engine.places import AWAY_AFTER
 from tablecron.engine.transactions import Committed, after_commit, commit, finish_for_dead_worker
 from tablecron.errors import StorageError
 from tablecron.ledger.codec import NewerFormat, Unreadable
@@ -30,6 +35,7 @@ log = logging.getLogger("tablecron.worker")
 _NEAR = EARLY + 1.5
 _RUNNER_TIMEOUT = 2.0
 _NEWER_FORMAT_REST = 60
+_MOVING_REST = 3
 # A run in quarantine looks for an idle worker this long, and then accepts neighbours.
 _QUARANTINE_TIMEOUT = 600.0
 _REREAD_FOR = 5.0
@@ -57,6 +63,8 @@ class Delivery:
         try:
             try:
                 await self._handle(wake_messages.decode(self.receipt.message.text))
+            except Moving as moving:  # Its mover sends another message in the new account.
+                await (self.receipt.delete() if moving.has_left else self.receipt.hide(_MOVING_REST))
             except NewerFormat as error:
                 log.warning("Leaving a wake message for another node: %s", error)
                 await self.receipt.hide(_NEWER_FORMAT_REST)
@@ -117,22 +125,42 @@ class Delivery:
         worker, deployment = self._worker, self._deployment
         if wake.key.part == BATCH:  # A look calls no task, so it waits for no slot.
             self._enter("finishing")
+            await deployment.fence.check_start(wake.key)
             return await batches.look(deployment, wake.key, wake.generation, self._cause)
         self._enter("due")
         await wait_for(worker.runners.ready, _RUNNER_TIMEOUT)
-        async with self._slots.take(self.receipt.slot_timeout) as taken:
-            if not taken or worker.draining.is_set() or not (idle or worker.admission.is_set()):
+        async with self._slots.take(self.receipt.slot_timeout) as slot:
+            if not slot or worker.draining.is_set() or not (idle or worker.admission.is_set()):
                 return None
             with worker.quarantine.counting():
                 seconds, delay = worker.settings.claim_seconds, deployment.outages.others_recover_in()
                 handler = worker.runners.catalog.on_any_failure
                 request = ClaimRequest(deployment.token(), worker.name, seconds, idle, delay, handler)
-                claim = await self._claim(wake, request)
+                with self._giving_way(slot):
+                    await deployment.fence.check_start(wake.key)
+                    claim = await self._claim(wake, request)
                 if claim.result.verdict == "claimed":
                     keeper = ClaimKeeper(deployment, wake.key, request, self._cause, claim)
+                    keeper.storing = partial(self._giving_way, slot)
                     self.attempt = Attempt(worker, keeper)
-                    await self.attempt.run()
+                    await self.attempt.run(has_slot=self._stage is not None)
                 return claim
+
+    @contextmanager
+    def _giving_way(self, slot: Callable[[], None]) -> Iterator[None]:
+        """Around a write while no task runs. In an account that is away, it would keep a slot for long."""
+
+        def give_way() -> None:
+            slot()
+            self._enter(None)
+
+        has_others = self._deployment.layout.has_others
+        timer = asyncio.get_running_loop().call_later(AWAY_AFTER, give_way) if has_others else None
+        try:
+            yield
+        finally:
+            if timer:
+                timer.cancel()
 
     async def _claim(self, wake: WakeMessage, request: ClaimRequest) -> _Claim:
         # The state that the message carries saves a read. But if it is stale, it fails a whole batch of

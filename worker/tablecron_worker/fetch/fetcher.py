@@ -102,7 +102,10 @@ class Fetcher:
         deployment, backoff = self._worker.deployment, None
         while source := await self._next_source():
             try:
-                await self._poll(source)
+                async with self._slots.polling():
+                    if self._slots.room() <= 0:
+                        continue
+                    await self._poll(source)
                 deployment.outages.got_through(backoff)
                 backoff = None
             except StorageError as error:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Literal
 
@@ -10,12 +10,15 @@ from tablecron.storage.base import MAX_MESSAGES
 
 Stage = Literal["early", "due", "finishing"]
 
+_LONGEST_TURN = 0.1
+
 
 class Slots:
     def __init__(self, concurrency: int) -> None:
         self.concurrency = concurrency
         self.changed = asyncio.Event()
         self._free = asyncio.Semaphore(concurrency)
+        self._polling = asyncio.Semaphore()
         self._spare = max(1, concurrency // 4)
         self._messages: Counter[Stage] = Counter()
         self._early_from: Counter[str] = Counter()
@@ -40,13 +43,36 @@ class Slots:
         self.changed.set()
 
     @asynccontextmanager
-    async def take(self, timeout: float) -> AsyncIterator[bool]:
-        taken = False
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout if self._free.locked() else None):
-                taken = await self._free.acquire()
-        try:
-            yield taken
-        finally:
-            if taken:
+    async def take(self, timeout: float) -> AsyncIterator[Callable[[], None] | None]:
+        """Yields a function that frees the slot early, or None if no slot came free."""
+        is_held = await _acquire(self._free, timeout)
+
+        def free() -> None:
+            nonlocal is_held
+            if is_held:
+                is_held = False
                 self._free.release()
+
+        try:
+            yield free if is_held else None
+        finally:
+            free()
+
+    @asynccontextmanager
+    async def polling(self) -> AsyncIterator[None]:
+        """The accounts' fetchers take turns, or each would fill the same room. None waits for a slow one."""
+        has_turn = await _acquire(self._polling, _LONGEST_TURN)
+        try:
+            yield
+        finally:
+            if has_turn:
+                self._polling.release()
+
+
+async def _acquire(lock: asyncio.Semaphore, timeout: float) -> bool:
+    if not lock.locked():
+        return await lock.acquire()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            return await lock.acquire()
+    return False

@@ -159,7 +159,7 @@ class ProcessRunner(Runner):
 
     async def on_storage(self, request: StorageRequest) -> Any:
         """For `ctx.client`. It names no call, since one request may serve several."""
-        return await request.make((await self._connection.ready()).storage)
+        return await request.make(self._connection.opened())
 
     async def _live(self) -> str:
         """Until the runner ends or is killed. Returns how it ended, once all that it started is dead."""

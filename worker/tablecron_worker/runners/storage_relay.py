@@ -5,14 +5,14 @@ Requests are relayed, and not the client's methods, so that the node never sees 
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from typing import Any
 
 from tablecron.client.connection import Connection
 from tablecron.engine.deployment import Deployment
-from tablecron.storage.base import Storage
+from tablecron.model.accounts import HOME
 from tablecron.tasks.logs import capturing
 from tablecron.tasks.threads import on_loop
 
@@ -23,8 +23,10 @@ class StorageRequest:
     method: str
     arguments: tuple[Any, ...]
     keywords: Mapping[str, Any]
+    account: str = HOME
 
-    async def make(self, storage: Storage) -> Any:
+    async def make(self, deployment: Deployment) -> Any:
+        storage = deployment.account(self.account).storage
         target = getattr(storage, self.resource[0])(self.resource[1]) if self.resource else storage
         return await getattr(target, self.method)(*self.arguments, **self.keywords)
 
@@ -44,7 +46,7 @@ def shared(deployment: Deployment, history_retention: float) -> Connection:
     def open() -> Deployment:
         if asyncio.get_running_loop() is home:
             return deployment
-        return _open(lambda request: request.make(deployment.storage), home, deployment.namespace)
+        return _open(lambda request: request.make(deployment), home, deployment.namespace)
 
     return Connection(open, None, history_retention)
 
@@ -84,6 +86,9 @@ class _Account:
 
     def blobs(self, container: str) -> Any:
         return _Resource(self._send, "blobs", container)
+
+    def other(self, name: str) -> "_Account":
+        return _Account(lambda request: self._send(replace(request, account=name)))
 
     async def queue_names(self, prefix: str) -> list[str]:
         return list(await self._send(StorageRequest(None, "queue_names", (prefix,), {})))

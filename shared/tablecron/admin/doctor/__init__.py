@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
+from dataclasses import replace
 
 from tablecron.admin.doctor import basics, rights, rows
 from tablecron.admin.doctor.finding import Finding
@@ -12,7 +13,20 @@ from tablecron.errors import StorageError
 __all__ = ["Finding", "examine"]
 
 
-async def examine(deployment: Deployment, app: App | None) -> AsyncIterator[Finding]:
+async def examine(home: Deployment, app: App | None) -> AsyncIterator[Finding]:
+    """Home first, and then each account that its layout lists."""
+    async for finding in _examine(home, app):
+        yield finding
+    for name in home.layout.accounts:
+        connection = await basics.check_account(home, name)
+        if connection.result == "fault":
+            yield replace(connection, account=name)
+            continue
+        async for finding in _examine(home.account(name), app):
+            yield replace(finding, account=name)
+
+
+async def _examine(deployment: Deployment, app: App | None) -> AsyncIterator[Finding]:
     """Stops after a fault that would make every later check fail too."""
     connection = await basics.check_connection(deployment)
     yield connection
@@ -29,6 +43,7 @@ async def examine(deployment: Deployment, app: App | None) -> AsyncIterator[Find
         "versioning": basics.check_versioning,
         "format": basics.check_format,
         "nodes": basics.check_nodes,
+        "moves": basics.check_moves,
     }
     for name, check in checks.items():
         for finding in await _guarded(name, check(deployment)):

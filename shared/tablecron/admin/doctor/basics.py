@@ -13,7 +13,9 @@ from tablecron.engine.deployment import Deployment
 from tablecron.errors import StorageError
 from tablecron.ledger import keys, kinds
 from tablecron.ledger.codec import NEWEST_FORMAT, Unreadable, from_row, is_known
+from tablecron.model.accounts import HOME
 from tablecron.model.layout import Layout
+from tablecron.model.values import shown
 from tablecron.runtime.clock import MOST_AHEAD, MOST_BEHIND, monotonic
 from tablecron.runtime.retries import retry
 from tablecron.storage.base import MAX_PAGE, Query
@@ -34,6 +36,34 @@ async def check_connection(deployment: Deployment) -> Finding:
         return Finding("connection", "fault", str(error) or f"No reply in {_FIRST_REPLY:g} s.", REACH)
     deployment.clock.observe(time, asked_at=asked_at)
     return Finding("connection", "ok", f"Storage answers; the namespace is {deployment.namespace}.")
+
+
+async def check_account(home: Deployment, name: str) -> Finding:
+    """That this process can sign in to another account, and reaches the one that was added."""
+    try:
+        async with asyncio.timeout(_FIRST_REPLY):
+            await retry(home.account(name).sync, home.random, RETRY_TIMEOUT)
+    except (StorageError, TimeoutError) as error:
+        return Finding("connection", "fault", str(error) or f"No reply in {_FIRST_REPLY:g} s.", REACH)
+    return Finding("connection", "ok", "It answers.")
+
+
+async def check_moves(deployment: Deployment) -> list[Finding]:
+    if (name := deployment.layout.account) and deployment.name == HOME:
+        return [
+            Finding("accounts", "fault", f"This is the account {name}.", "Name its home in the settings.")
+        ]
+    moves = (await deployment.fence.moves()).active if deployment.layout.has_others else ()
+    return [
+        Finding(
+            "moves",
+            "warning",
+            f"The tenant {shown(move.tenant)} is moving to {move.target}, at the step {move.step}.",
+            "Unless `tablecron tenants move` is still running, run it again.",
+        )
+        for move in moves
+        if move.source == deployment.name
+    ]
 
 
 def check_clock(deployment: Deployment) -> Finding:

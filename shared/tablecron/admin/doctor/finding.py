@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tablecron.model.accounts import HOME
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:
@@ -12,3 +14,4 @@ class Finding:
     result: Literal["ok", "warning", "fault"]
     detail: str
     remedy: str | None = None
+    account: str = HOME

@@ -9,6 +9,7 @@ from tablecron.admin.queues import list_queues
 from tablecron.admin.workers import NodeInfo, list_workers, serving
 from tablecron.app import App
 from tablecron.engine.deployment import Deployment
+from tablecron.engine.schedule_rows import MISPLACED
 from tablecron.model.columns import Definition, ScheduleRow
 from tablecron.model.values import shown, suggestion
 from tablecron.row import Row
@@ -56,7 +57,9 @@ class _Survey:
         self.rows += 1
         row = schedule_row.row
         row_status, problem = validate(schedule_row, row.timestamp)
-        if row_status == "invalid":
+        if (shown_problem := str(row.columns.get("Problem"))).startswith(MISPLACED):
+            self.invalid.add(shown_problem.rstrip("."), row)
+        elif row_status == "invalid":
             self.invalid.add(brief(problem or "", 200).rstrip("."), row)
         elif row_status == "active" and schedule_row.definition:
             self._add_names(schedule_row.definition, row)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from tablecron.admin.accounts import every, merged
 from tablecron.admin.transfer.declared import Declared, fault_in
 from tablecron.engine import schedule_rows
 from tablecron.engine.deployment import Deployment
+from tablecron.engine.places import locate, locate_for_writing
 from tablecron.errors import Conflict, NotFound, ScheduleError
 from tablecron.model.columns import known_column
 from tablecron.model.ids import Key
@@ -53,16 +55,19 @@ async def apply_declared(
     if not prune:
         return
     wanted = {schedule.key for schedule in declared}
-    async for row in deployment.rows(deployment.schedules, Query(equals={MARK: MARK_VERSION})):
+    whole = merged(await every(deployment))
+    async for row in whole.rows(whole.schedules, Query(equals={MARK: MARK_VERSION})):
         if (key := Key(row.partition, row.key)) not in wanted:
             if not dry_run:
+                account = await locate_for_writing(deployment, key.tenant)
                 with suppress(NotFound):
-                    await schedule_rows.delete_row(deployment, key, etag=schedule_rows.version_of(row))
+                    await schedule_rows.delete_row(account, key, etag=schedule_rows.version_of(row))
             yield Applied(key.tenant, key.id, "deleted")
 
 
 async def _put(deployment: Deployment, schedule: Declared, *, dry_run: bool) -> Applied:
     key, enabled = schedule.key, schedule.columns.get("Enabled")
+    deployment = await (locate if dry_run else locate_for_writing)(deployment, key.tenant)
     columns = {**schedule.columns, MARK: MARK_VERSION, _FILE_PAUSED: True if enabled is False else None}
     await schedule_rows.refuse_before_upgrade(deployment, schedule.columns)
     while True:

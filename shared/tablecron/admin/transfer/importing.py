@@ -10,6 +10,7 @@ from datetime import datetime
 from tablecron.admin.transfer.entries import Entry, Fault
 from tablecron.admin.transfer.text import FileError
 from tablecron.engine.deployment import Deployment
+from tablecron.engine.places import locate, locate_for_writing
 from tablecron.engine.schedule_rows import Effect, put_row
 from tablecron.errors import Conflict, ScheduleError, StorageError
 from tablecron.ledger.codec import NEWEST_FORMAT
@@ -63,8 +64,9 @@ async def _write(deployment: Deployment, entry: Entry | Fault, dry_run: bool) ->
         return entry
     try:
         # The scheduler's sweep acts on the rows, at a pace that the account can bear.
+        account = await (locate if dry_run else locate_for_writing)(deployment, entry.key.tenant)
         written = await put_row(
-            deployment, entry.key.tenant, entry.key.id, entry.columns, dry_run=dry_run, refresh=False
+            account, entry.key.tenant, entry.key.id, entry.columns, dry_run=dry_run, refresh=False
         )
     except (ScheduleError, Conflict, Rejected) as error:
         return entry.fault(str(error))

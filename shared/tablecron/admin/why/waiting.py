@@ -220,7 +220,9 @@ class LiveState:
         return answer.noting(f"It has waited since {local(since, self.zone)}." if since else None)
 
     async def _holders(self, name: LockName) -> list[str]:
-        found = await first_rows(self.deployment, keys.under(*keys.lock(name)), MAX_WRITES)
+        found = await first_rows(
+            self.deployment.account_of_lock(name), keys.under(*keys.lock(name)), MAX_WRITES
+        )
         permits = [permit for row in found.rows if (lock := readable(Lock, row)) for permit in lock.permits]
         return [
             f"Held by {shown(permit.key.id)} of the tenant {shown(permit.key.tenant)} (run {permit.run_id})"

@@ -10,12 +10,13 @@ from functools import cache, cached_property, partial
 from azure.data.tables.aio import TableClient
 from azure.storage.queue.aio import QueueServiceClient
 
-from tablecron.storage.address import Address
+from tablecron.errors import ConfigError
+from tablecron.storage.address import Address, other_address
 from tablecron.storage.azure.channel import Channel
 from tablecron.storage.azure.credentials import SharedTokens, choose_credential
 from tablecron.storage.azure.queue import AzureQueue
 from tablecron.storage.azure.table import AzureTable
-from tablecron.storage.base import Blobs, Leases, Queue, Table
+from tablecron.storage.base import Blobs, Denied, Leases, Queue, Table
 
 CALL_SECONDS = 10.0
 QUERY_SECONDS = 35.0  # The service gives up on a query after 30 s.
@@ -27,6 +28,7 @@ class AzureStorage:
 
     def __init__(self, address: Address, credential: object | None = None) -> None:
         self.requests: Counter[str] = Counter()
+        self._address, self._given = address, credential
         self._credential = choose_credential(address, credential)
         secure = any(url.startswith("https://") for url in address.endpoints.values())
         channel = partial(
@@ -61,6 +63,13 @@ class AzureStorage:
 
     def blobs(self, container: str) -> Blobs:
         return self._blobs(container)
+
+    def other(self, name: str) -> "AzureStorage":
+        try:
+            address = other_address(self._address, name)
+            return AzureStorage(address, None if address.key or address.sas else self._given)
+        except ConfigError as error:
+            raise Denied(f"cannot sign in to the account {name}: {error}") from None
 
     async def queue_names(self, prefix: str) -> list[str]:
         service = QueueServiceClient(self._messages.endpoint, **self._messages.client_options)
