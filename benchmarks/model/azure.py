@@ -54,7 +54,8 @@ class Azure:
     targets: Targets = field(default_factory=Targets)
     answered: Counter[str] = field(default_factory=Counter)
     throttled: Counter[str] = field(default_factory=Counter)
-    _buckets: dict[tuple[str, str | None, str | None], Bucket] = field(default_factory=dict)
+    refuses: float = 0  # The share of requests that get a 503 whatever the load.
+    _buckets: dict[tuple[str, str, str | None, str | None], Bucket] = field(default_factory=dict)
     _random: Random = field(default_factory=lambda: Random(0))
 
     def process(self) -> Gate:
@@ -85,7 +86,8 @@ class Azure:
 
     def _serve(self, request: Request, apply: Callable[[], T]) -> T:
         now, buckets = monotonic(), self._buckets_of(request)
-        if any(bucket.is_empty(now) for bucket in buckets):
+        by_chance = self.refuses and self._random.random() < self.refuses
+        if by_chance or any(bucket.is_empty(now) for bucket in buckets):
             self.throttled[request.service] += 1
             raise Throttled("the model answered 503 ServerBusy")
         self.answered[request.service] += 1
@@ -97,11 +99,11 @@ class Azure:
 
     def _buckets_of(self, request: Request) -> list[Bucket]:
         """A scan across partitions counts against the account alone."""
-        rates = {(request.service, None, None): self.targets.account}
+        rates = {(request.account, request.service, None, None): self.targets.account}
         if request.service == "queue":
-            rates["queue", request.target, None] = self.targets.queue
+            rates[request.account, "queue", request.target, None] = self.targets.queue
         elif request.partition is not None:
-            rates["table", request.target, request.partition] = self.targets.partition
+            rates[request.account, "table", request.target, request.partition] = self.targets.partition
         return [self._buckets.get(key) or self._buckets.setdefault(key, Bucket(rates[key])) for key in rates]
 
 

@@ -21,6 +21,7 @@ from tablecron.runtime.clock import monotonic
 from tablecron.settings import Settings
 from tablecron_scheduler import webhooks
 from tablecron_scheduler.alerter import Alerter
+from tablecron_scheduler.history_pruner import HistoryPruner
 from tablecron_scheduler.known_tasks import KnownTasks
 from tablecron_scheduler.maintenance import Maintenance
 from tablecron_scheduler.passes import repeat
@@ -72,11 +73,13 @@ class Leadership:
     async def _sweep(self) -> None:
         deployment, settings = self._deployment, self._settings
         maintenance = Maintenance(deployment, self.shard.partitions, settings.history_retention)
+        history = HistoryPruner(deployment, self.shard.partitions, settings.history_retention)
         is_first = self.shard.tenants_from is None  # Its leader speaks for the whole deployment.
         duties = {
             "sweeping for due runs": self._sweep_due,
             "sweeping for edits": self._reconciler.one_pass,
             "pruning the ledger": maintenance.one_pass,
+            "pruning the history": history.one_pass,
         }
         if is_first and settings.alert_url:
             duties["checking for alerts"] = Alerter(deployment, settings.alert_url).one_pass

@@ -20,7 +20,13 @@ AT_ONCE = 32
 # Azure counts rows scanned, not rows returned. A sweep takes a fifth of the account's target at most.
 ROWS_A_SECOND = 4000
 SLOW_ROWS_A_SECOND = 500  # For pruning and auditing, which are never urgent.
+_SLOWER_WHEN_THROTTLED = 8
 _AFTER_FAILURE = 5.0
+
+
+def slowed(deployment: Deployment, seconds: float) -> float:
+    """A sweep's rest. While the account is short of rows, the runs get them."""
+    return seconds * (_SLOWER_WHEN_THROTTLED if deployment.throttle.was_refused_lately else 1)
 
 
 async def repeat(deployment: Deployment, doing: str, one_pass: Callable[[], Awaitable[float]]) -> None:

@@ -17,9 +17,10 @@ from tablecron.model.locks import Lock, Rate, Waiter
 from tablecron.model.states import BatchState, JobState, State
 from tablecron.row import Row
 from tablecron.runtime import liveness
+from tablecron.runtime.clock import monotonic
 from tablecron.storage.base import MAX_WRITES, Stale, Table, Write
 from tablecron_scheduler import batch_pruner
-from tablecron_scheduler.passes import SLOW_ROWS_A_SECOND, each
+from tablecron_scheduler.passes import SLOW_ROWS_A_SECOND, each, slowed
 
 
 async def prune(deployment: Deployment, partition: str, history_retention: timedelta) -> None:
@@ -37,6 +38,7 @@ async def prune_kind(deployment: Deployment, partition: str, kind: kinds.Kind[An
     if kind not in (kinds.STATES, kinds.LOCKS, kinds.WAITERS, kinds.KEYED_RATES):
         query = replace(query, select=["Format"])
     async for page in deployment.pages(table, query):
+        began_at = monotonic()
         old = [row for row in page if row.timestamp < before and is_known(row.columns.get("Format"))]
         if kind is kinds.LOCKS:
             await each(old, partial(_remove_idle_lock, deployment), at_once=1)
@@ -50,7 +52,7 @@ async def prune_kind(deployment: Deployment, partition: str, kind: kinds.Kind[An
             await _delete(table, [row for row in old if _has_rested(row, before)])
         else:
             await _delete(table, [row for row in old if kind is not kinds.STATES or _is_ended_job(row)])
-        await liveness.rest(len(page) / SLOW_ROWS_A_SECOND)
+        await liveness.rest(began_at + slowed(deployment, len(page) / SLOW_ROWS_A_SECOND) - monotonic())
 
 
 async def _delete(table: Table, rows: Sequence[Row]) -> None:

@@ -29,7 +29,7 @@ from tablecron.transitions.reconcile import problem_of, status_update
 from tablecron.transitions.stamp import is_written_back
 from tablecron.transitions.tenants import BREACH
 from tablecron_scheduler.known_tasks import KnownTasks
-from tablecron_scheduler.passes import ROWS_A_SECOND, each
+from tablecron_scheduler.passes import ROWS_A_SECOND, each, slowed
 from tablecron_scheduler.spans import Span, Survey, after
 
 log = logging.getLogger("tablecron.scheduler")
@@ -37,7 +37,6 @@ log = logging.getLogger("tablecron.scheduler")
 EVERY = 5.0
 # Half of Azure's target for one partition, which leaves the rest to that tenant's runs.
 _ONE_TENANT_ROWS_A_SECOND = 1000
-_SLOWER_WHEN_THROTTLED = 8
 # Each scan reaches back this far, since a write becomes visible some time after its Timestamp.
 _OVERLAP = timedelta(seconds=10)
 _PASSES_BETWEEN_SURVEYS = 60
@@ -162,9 +161,7 @@ class Reconciler:
 
     async def _rest(self, began_at: float, rows: int, largest_tenant: int) -> None:
         seconds = max(rows / self._rows_a_second, largest_tenant / _ONE_TENANT_ROWS_A_SECOND)
-        if self._deployment.throttle.was_refused_lately:
-            seconds *= _SLOWER_WHEN_THROTTLED
-        await liveness.rest(began_at + seconds - monotonic())
+        await liveness.rest(began_at + slowed(self._deployment, seconds) - monotonic())
 
     def _since(self) -> datetime:
         return self._deployment.clock.service_now() - _OVERLAP

@@ -29,6 +29,7 @@ EVERY = 60.0
 _MOST_OVERDUE = 1000
 _FIRST = kinds.DUE.prefix
 _DISPATCHED_AT_ONCE = 64
+_TOGETHER = 96
 _STATES_A_PAGE = 100
 _WORTH_A_PAGE = 25  # So many wanted states in a page cost less than reading each.
 # A pass that has taken this long has met a large peak. It then sends messages without reading their states.
@@ -96,12 +97,17 @@ class Stager:
         for row in rows:
             if (due := readable(Due, row)) and not due.dispatched:
                 by_second[int(max(due.wake, self._deployment.clock.now()).timestamp())].append((row, due))
-        parts: list[list[tuple[Row, Due]]] = []
+        send, alone = partial(self._send, may_be_double=may_be_double), list[list[tuple[Row, Due]]]()
         for dues in by_second.values():
-            parts += [dues] if len(dues) * len(PARTITIONS) >= DEEP else [[one] for one in dues]
-        await each(parts, partial(self._send, may_be_double=may_be_double), self._at_once)
+            if (depth := len(dues) * len(PARTITIONS)) < DEEP:
+                alone += [[one] for one in dues]
+                continue
+            # A few at a time, so that the partitions alternate in the queue, and workers overload none.
+            parts = [dues[start : start + _TOGETHER] for start in range(0, len(dues), _TOGETHER)]
+            await each(parts, partial(send, depth=depth), 1)
+        await each(alone, partial(send, depth=1), self._at_once)
 
-    async def _send(self, dues: list[tuple[Row, Due]], *, may_be_double: bool) -> None:
+    async def _send(self, dues: list[tuple[Row, Due]], *, depth: int, may_be_double: bool) -> None:
         deployment = self._deployment
         await deployment.throttle.turn()
         if may_be_double or monotonic() - self._began_at > _HURRY_AFTER:
@@ -116,7 +122,7 @@ class Stager:
                 for _, due in dues
                 if (entry := entries.get(due.key)) and entry.state.generation == due.generation
             ]
-        await deployment.dispatcher.send_all(messages, len(dues) * len(PARTITIONS))
+        await deployment.dispatcher.send_all(messages, depth)
         for row, due in dues:
             if due.wake < (now := deployment.clock.now()):
                 self._rescuer.note_sent(row, now)
@@ -134,7 +140,7 @@ class Stager:
                 if state := readable(State, row):
                     found[state.key] = LedgerEntry(state, row.etag, row.timestamp)
             is_dense = len(rows) >= _WORTH_A_PAGE
-            await liveness.rest(len(page.rows) * len(self._partitions) / ROWS_A_SECOND if left else 0)
+            await liveness.rest(len(page.rows) * len(self._partitions) / ROWS_A_SECOND)
 
         async def read(key: Key) -> None:
             found[key] = await deployment.entry(key)

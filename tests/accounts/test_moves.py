@@ -141,7 +141,7 @@ async def test_a_task_that_outlasts_the_wait_leaves_the_tenant_where_it_is(pool)
     acme = await settled_in_home(pool)
     await acme.enqueue("note", {"takes": 100}, id="long")
     await asyncio.sleep(3)
-    with pytest.raises(Conflict, match="stays in home, since after 10s it still had 1 task running.*long"):
+    with pytest.raises(Conflict, match=r"stays in home, since after 10s it still had 1 task running.*long"):
         await move(pool, wait="10s")
     assert not traces(pool, "b", "acme") and not (await admin(pool).accounts())[0].moving
     assert (await acme.runs.wait((await acme.enqueue("note")).run_id, 10)).status == "succeeded"

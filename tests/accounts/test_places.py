@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
@@ -145,7 +146,9 @@ async def test_the_accounts_share_a_workers_slots(pool):
     pool.start(concurrency=4)
     await asyncio.sleep(20)
     starts = sorted(call.at for call in pool.calls)
-    assert len(starts) == 20 and all((b - a).total_seconds() >= 1 for a, b in zip(starts, starts[4:]))  # noqa: B905
+    assert len(starts) == 20 and all(
+        (b - a).total_seconds() >= 1 for a, b in zip(starts, starts[4:], strict=False)
+    )
     assert len({call.ctx.tenant for call in pool.calls[:8]}) == 2
 
 
@@ -172,8 +175,8 @@ async def test_an_account_that_is_away_stops_only_its_own_tenants(pool, away):
         await client.for_tenant(stopped).enqueue("note")
     if away != "home":
         status = await aio.Admin(client).status()
-        assert [(one.name, one.problem) for one in status.away][0][0] == away and status.upcoming
-        with pytest.raises(StorageError, match="in the account b|storage is away"):
+        assert [one.name for one in status.away] == [away] and status.upcoming
+        with pytest.raises(StorageError, match="storage is away"):
             await aio.Admin(client).history()
         new = client.for_tenant(tenant_for(pool, away, "new"))
         await new.enqueue("note")
@@ -205,7 +208,7 @@ async def test_a_global_lock_has_one_holder_and_stands_while_its_account_is_away
     pool.away.clear()
     await asyncio.sleep(90)
     assert len(spans) == 7
-    assert all(a[1] <= b[0] and a[2] < b[2] for a, b in zip(spans, spans[1:]))  # noqa: B905
+    assert all(a[1] <= b[0] and a[2] < b[2] for a, b in pairwise(spans))
 
 
 @virtual

@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
+from tests.simulation.accounts import KINDS
 from tests.simulation.faults import FAULTS, RARE_STRIKES
 from tests.simulation.paths import REQUIRED, unreached
 from tests.simulation.people import WORK
@@ -33,7 +34,7 @@ def main():
         "--with",
         dest="kinds",
         nargs="+",
-        choices=(*WORK, *FAULTS, *RARE_STRIKES),
+        choices=(*WORK, *FAULTS, *RARE_STRIKES, *KINDS, "bundles"),
         metavar="KIND",
         help="the work and faults to turn on, in place of each seed's own choice",
     )

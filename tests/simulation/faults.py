@@ -37,7 +37,9 @@ def outage(world, victim):
     services = random.choice((_SERVICES, _SERVICES, ("table",), ("queue",)))
     seconds = world.settings.claim_seconds * random.uniform(0.3, 4)
     world.note("outage", f"of {'+'.join(services)} for {node or 'all'}, {seconds:.1f} s")
-    world.network.outages.append(Outage(node, services, world.now() + seconds, random.choice((0.1, 0.1, 8))))
+    account = random.choice([None, *world.accounts.by_name]) if "accounts" in world.kinds else None
+    hangs = random.choice((0.1, 0.1, 8))
+    world.network.outages.append(Outage(node, services, world.now() + seconds, hangs, account))
     world.story.troubles.append(Trouble("delay", node, world.now(), world.now() + seconds))
 
 
@@ -58,8 +60,8 @@ def wrong_clock(random):
 
 def clear_queues(world, victim):
     world.note("queues cleared")
-    for queue, message in world.messages():
-        world.account.lose_message(queue, message.id)
+    for account, queue, message in world.messages():
+        account.lose_message(queue, message.id)
 
 
 def break_lease(world, victim):

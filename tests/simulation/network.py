@@ -22,12 +22,13 @@ _WRITES = ("write", "send", "put", "delete")
 
 @dataclass
 class Outage:
-    """No `node` means all of them. A request fails after `hangs` seconds."""
+    """No `node` means all of them, as does no `account`. A request fails after `hangs` seconds."""
 
     node: str | None
     services: tuple[str, ...]
     ends: float
     hangs: float
+    account: str | None = None
 
 
 class Network:
@@ -75,7 +76,7 @@ class Network:
         now = self.world.now()
         self.outages = [outage for outage in self.outages if outage.ends > now]
         hits = (o for o in self.outages if o.node in (None, process.name) and request.service in o.services)
-        return next(hits, None)
+        return next((hit for hit in hits if hit.account in (None, request.account)), None)
 
     def _inflict(self, fault, process, apply, reply, delay):
         world, long = self.world, self.random.uniform(0.5, 12)

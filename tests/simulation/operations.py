@@ -5,8 +5,9 @@ import json
 import math
 from contextlib import suppress
 from datetime import timedelta
+from itertools import product
 
-from tablecron import StorageError
+from tablecron import Conflict, StorageError
 from tablecron.admin.upgrade import upgrade as upgrade_deployment
 from tablecron.aio import Client
 from tablecron.ledger import keys, kinds
@@ -33,7 +34,7 @@ def upgrade(world, victim):
 def add_unknown_fields(world, victim):
     """As a later release would, to a schedule's state and to the progress inside it."""
     rows = [row for row in world.account.rows(LEDGER, kinds.STATES.within(None)) if keys.is_schedule(row.key)]
-    if rows:
+    if rows and not world.accounts.step():
         row = world.random.choice(rows)
         body = json.loads(row.columns["Body"])
         body["later"] = body["course"]["later"] = [{"field": None}]
@@ -49,14 +50,17 @@ def prune(world, victim):
     lock_kept = _LATEST_LANDING if "late requests" in world.story.faults else 0
 
     async def work():
-        for kind in _PRUNED:
-            for partition in sorted({row.partition for row in world.account.rows(LEDGER, kind.within(None))}):
+        for (name, account), kind in product(world.accounts.by_name.items(), _PRUNED):
+            for partition in sorted({row.partition for row in account.rows(LEDGER, kind.within(None))}):
                 kept = lock_kept if kind is kinds.LOCKS else _retention(world)
                 if kind is kinds.HISTORY:
                     before = world.now() - kept + story.clock_error
                     story.pruned_before = max(story.pruned_before, before)
                 with suppress(StorageError):
-                    await prune_kind(victim.deployment, partition, kind, timedelta(seconds=kept))
+                    there = victim.deployment.account(name)
+                    if "accounts" in world.kinds:
+                        await victim.deployment.ready(), await there.ready()
+                    await prune_kind(there, partition, kind, timedelta(seconds=kept))
 
     story = world.story
     story.pruned_before = max(story.pruned_before, 0)
@@ -77,7 +81,7 @@ def purge(world, victim):
     async def work():
         while not all(call.done() for call in world.web.calls):
             await asyncio.sleep(0.5)
-        with suppress(StorageError):
+        with suppress(Conflict, StorageError):
             await _purge(world, world.client)
 
     if world.story.purge is None:

@@ -2,12 +2,17 @@
 
 import logging
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from unittest.mock import patch
 
+from tablecron.engine import jobs
+from tablecron.messaging import bundles, dispatch
 from tablecron.transitions import claims, permits
 from tablecron_scheduler.rescuer import Rescuer
 from tablecron_scheduler.stager import Stager
 from tablecron_worker.fetch import delivery
+from tablecron_worker.fetch.receipts import Bundle
+from tests.simulation.accounts import STEPS
 from tests.simulation.faults import STANDING
 from tests.simulation.network import REQUEST_FAULTS, SEND_FAULTS
 from tests.simulation.people import ACTIONS
@@ -36,6 +41,10 @@ REQUIRED = {
         *("upgrade", "unknown fields added", "history pruned", "idle lock pruned", "ended job pruned"),
         *("tenant purged", "purge run again", "ledger deleted"),
     ),
+    "Accounts": (
+        *("tenant moved", "move given up", "move run again"),
+        *(f"mover killed while {step}" for step in STEPS),
+    ),
     "Answers": tuple(f"why: {cause}" for cause in _CAUSES),
     "People": tuple(dict.fromkeys(f"people {action}" for some in ACTIONS.values() for action in some)),
     "Work": tuple(
@@ -52,6 +61,7 @@ REQUIRED = {
         *("ended by its watchdog", "exited over a stuck task", "own claim found after a lost reply"),
         *("runner killed by its guard", "runner replaced over a stuck task", "run in a runner of its own"),
         *("overdue row rescued", "distant row staged", "redelivered stale message followed up"),
+        *("bundle received", "message moved out of its bundle"),
     ),
 }
 
@@ -66,8 +76,8 @@ def watching(world):
         entry = tx.reads.entries.get(key)
         return entry and entry.state.claim and entry.state.claim.token == request.token
 
-    def distant(stager, row, **_):
-        return row.timestamp.timestamp() < world.now() - 20 and '"armed"' not in row.columns["Body"]
+    def distant(stager, dues, **_):
+        return any(row.timestamp.timestamp() < world.now() - 20 for row, _ in dues)
 
     def spy(target, name, path, when=lambda *args, **options: True):
         real = getattr(target, name)
@@ -86,9 +96,15 @@ def watching(world):
     with ExitStack() as stack:
         spy(claims, "claim", "own claim found after a lost reply", own_claim)
         spy(Rescuer, "note_sent", "overdue row rescued")
-        spy(Stager, "_dispatch", "distant row staged", distant)
+        spy(Stager, "_send", "distant row staged", distant)
         spy(delivery, "finish_for_dead_worker", "redelivered stale message followed up")
         stack.enter_context(patch.multiple(permits, _MOST_IN_ONE_ROW=2, _SHARE=2, _BRISK=2))
+        if "bundles" in world.kinds:  # Of any two messages that are sent together.
+            spy(Bundle, "run", "bundle received")
+            spy(Bundle, "_moved", "message moved out of its bundle")
+            stack.enter_context(patch.multiple(bundles, DEEP=2, _FEWEST_MESSAGES=1))
+            stack.enter_context(patch.object(jobs, "DEEP", 2))
+            stack.enter_context(patch.object(dispatch, "keys", SimpleNamespace(partition_of=lambda key: "")))
         log = logging.getLogger("tablecron")
         stack.enter_context(patch.multiple(log, handlers=[_Listener(world)], propagate=False))
         stack.callback(log.setLevel, log.level)

@@ -46,11 +46,14 @@ ACTIONS = {
     "bad input": ("spoil", "enqueue_bad_args"),
     "pauses": ("pause_tenant", "pause_tenant", "pause_task"),
     "tenants": ("limit_tenant", "enqueue_with_priority", "fill_quota", "read_history"),
+    "bundles": ("enqueue_many",) * 3,
     "backlogs": ("flood",),
     "killer tasks": ("enqueue_killer",),
 }
 _OTHER = ("failures", "long runs", "policies", "once", "queues", "later columns", "large values")
-WORK = tuple(kind for kind in [*(TASKS | ACTIONS), *_OTHER] if kind not in ("killer tasks", "backlogs"))
+WORK = tuple(
+    kind for kind in [*(TASKS | ACTIONS), *_OTHER] if kind not in ("killer tasks", "backlogs", "bundles")
+)
 
 
 def iso(seconds):

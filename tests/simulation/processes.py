@@ -11,10 +11,8 @@ from tablecron.aio import Client
 from tablecron.engine.deployment import Deployment
 from tablecron.model.nodes import Identity
 from tablecron.runtime.clock import Clock
-from tablecron_node.supervisor import Supervisor
-from tablecron_scheduler import Scheduler
+from tablecron_node.assembly import Plan, node_for
 from tablecron_worker.runners.pool import RunnerPool, in_process
-from tablecron_worker.worker import Worker
 from tests.simulation.loop import PROCESS
 from tests.simulation.runners import GUARD_LAG, RUNNER, Runner
 from tests.simulation.story import Ask, Call, Permit, Trouble
@@ -78,13 +76,9 @@ class NodeProcess(Process):
         self.roles, self.outdated = roles, outdated
         self.runners, self._deadlines = [], {}
         identity, settings, self._is_stuck = Identity(name, "host", 1), world.settings, False
-        players = {
-            "scheduler": lambda: Scheduler(self.deployment, settings, identity),
-            "worker": lambda: Worker(
-                self.deployment, self._pool(_app(outdated)), settings, name, world.queues
-            ),
-        }
-        self.node = Supervisor(self.deployment, identity, [players[role]() for role in roles])
+        runners = self._pool(_app(outdated)) if "worker" in roles else None
+        plan = Plan(settings=settings, runners=runners, queues=world.queues, leads="scheduler" in roles)
+        self.node = node_for(self.deployment, identity, plan)
         self.spawn(self._live())
 
     def _pool(self, app):

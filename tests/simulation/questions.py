@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from tablecron import NotFound
 from tablecron.admin.status import read_status
 from tablecron.admin.why import explain
+from tablecron.engine.places import locate
 from tests.simulation import oracle
 from tests.simulation.story import Report, Why
 
@@ -22,11 +23,15 @@ async def ask_why(world, *, at_the_end=False):
         for version in versions
         for at in oracle.occurrences(version, first, last)
     }
-    for who, at in random.sample(sorted(times), min(len(times), _MOST_ASKED)):
+    for who, at in (
+        [] if world.accounts.step() else random.sample(sorted(times), min(len(times), _MOST_ASKED))
+    ):
         writes, seen = world.watch.writes, (len(story.history), len(story.versions[who]))
         try:
             instant, kept = datetime.fromtimestamp(at, UTC), now - max(story.pruned_before, 0)
-            [answer] = (await explain(world.operator, *who, instant, retention=kept)).answers
+            [answer] = (
+                await explain(await locate(world.operator, who[0]), *who, instant, retention=kept)
+            ).answers
             cause, text = answer.cause, answer.text
         except NotFound as error:
             cause, text = "not_found", str(error)
@@ -40,7 +45,7 @@ async def ask_status(world, *, at_the_end=False):
     await world.operator.sync()
     writes, now = world.watch.writes, world.now()
     status = await read_status(world.operator, shown=100)
-    if (writes, now) == (world.watch.writes, world.now()):
+    if (writes, now) == (world.watch.writes, world.now()) and not world.accounts.step():
         states = world.watch.states.values()
         due = [state for state in states if state.wake and state.wake.timestamp() < now]
         unclaimed = sum(not state.claim for state in due)

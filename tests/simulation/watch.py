@@ -1,13 +1,17 @@
 """Watches what lands in storage, for the story, the trace and the counts of recovery paths."""
 
+from tablecron.engine.fence import GOOD_FOR
 from tablecron.ledger import kinds
 from tablecron.ledger.codec import from_row
+from tablecron.ledger.keys import under
+from tablecron.model.accounts import HOME, Moves
 from tablecron.model.history import HistoryRecord
-from tablecron.model.ids import JOB
+from tablecron.model.ids import JOB, digest
 from tablecron.model.layout import Layout
 from tablecron.model.locks import Lock
 from tablecron.model.states import State
 from tests.simulation.oracle import users_part
+from tests.simulation.processes import LEDGER
 from tests.simulation.story import Line, Version
 
 # A line of history shows that a path was reached by these words in its reason.
@@ -41,22 +45,28 @@ class Watch:
 
     def __init__(self, world):
         self.world, self.story, self.states = world, world.story, {}
-        self.layout, self.writes = None, 0
+        self.layout, self.writes, self._lines = None, 0, {}
 
     def forget(self):
         """The ledger has been deleted."""
         self.states, self.layout = {}, None
 
-    def written(self, table, changes):
+    def written(self, table, changes, account=HOME):
         self.writes += 1
         if table.endswith("Schedules"):
-            self._schedule(*changes)
+            if self._counts(changes[0], account):
+                self._schedule(*changes)
             return
         groups = set()
+        elsewhere = {digest(tenant) for tenant, name in self.world.accounts.owner.items() if name != account}
         for change in changes:
-            kind = change.write.key.partition(".")[0]
+            kind, _, rest = change.write.key.partition(".")
+            if rest.partition(".")[0] in elsewhere:  # A copy, or a write that came too late to be copied.
+                continue
             self._format(change)
-            if change.write.key == kinds.LAYOUT.prefix:
+            if change.write.key == kinds.MOVES.prefix:
+                self._moves(from_row(Moves, change.after), account)
+            elif change.write.key == kinds.LAYOUT.prefix and account == HOME:
                 self.layout = from_row(Layout, change.after)
             elif kind in _PRUNED and change.after is None and self.story.is_pruned:
                 self.world.note(_PRUNED[kind])
@@ -64,6 +74,7 @@ class Watch:
                 groups.add(self._state(change))
             elif kind == "h" and change.before is None:
                 self._line(line := Line.of(change.after))
+                self._lines[change.after.partition, change.after.key] = line
                 if (from_row(HistoryRecord, change.after).note or "").startswith("paused after"):
                     self.story.pauses.append(line)
                     self.world.note("paused by failures")
@@ -73,6 +84,43 @@ class Watch:
                 self._lock(*(from_row(Lock, row) for row in (change.before, change.after)))
         if len(groups) > 1:
             self.world.note("shared transaction")
+
+    def _counts(self, change, account):
+        """Not a mover's copying and deleting, nor a row that lands where its tenant no longer is."""
+        accounts, sender = self.world.accounts, self.world.network.sender
+        tenant = (change.after or change.before).partition
+        if sender and "mover" in sender.name and change.write.action != "merge":
+            return False
+        is_followed = accounts.step() == "deleting" and "Status" not in change.write.columns
+        return accounts.owner.get(tenant, HOME) == account or is_followed
+
+    def _moves(self, moves, account):
+        """Once all is copied, the target's rows are the story. Any other write never counted."""
+        accounts = self.world.accounts
+        for move in moves.active:
+            if (move.step, accounts.owner[move.tenant]) != ("deleting", account) or move.source != account:
+                continue
+            if move.id not in [one.id for one in accounts.moves(move.target)]:
+                continue  # An earlier move's record, of a tenant that has come back.
+            self.world.trace("the copy is whole", move.tenant)
+            accounts.owner[move.tenant] = move.target
+            source, target = accounts.by_name[account], accounts.by_name[move.target]
+            self.states = {
+                key: state for key, state in self.states.items() if state.key.tenant != move.tenant
+            }
+            rows = target.rows(LEDGER, under(None, kinds.STATES.of(move.tenant)))
+            self.states |= {row.key: from_row(State, row) for row in rows}
+            for where, line in self._lines.items():
+                is_late = line.stored > move.copied_from.timestamp() + GOOD_FOR and line in self.story.history
+                if (
+                    line.who[0] == move.tenant
+                    and source.row(LEDGER, *where)
+                    and not target.row(LEDGER, *where)
+                ):
+                    if is_late:
+                        self.story.history.remove(line)
+                    else:
+                        self.story.errors.append(f"the move left behind {line}")
 
     def _schedule(self, change):
         world, row = self.world, change.after or change.before

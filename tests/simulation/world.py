@@ -25,7 +25,7 @@ from tablecron.runtime.clock import Clock
 from tablecron.settings import Settings
 from tablecron.storage.base import Write
 from tablecron_testkit.memory import MemoryAccount
-from tests.simulation import faults, operations, oracle, paths, questions
+from tests.simulation import accounts, faults, operations, oracle, paths, questions
 from tests.simulation.check_schedules import LEADER_FAULTS
 from tests.simulation.checker import judge
 from tests.simulation.loop import Loop
@@ -53,10 +53,11 @@ class Result:
     trace: list[str]
 
 
-def simulate(seed, *, kinds=None, tracing=False):
+def simulate(seed, *, kinds=None, tracing=False, kill_mover_at=None):
     """`kinds` are the work and faults to turn on, in place of those that the seed would choose."""
     loop = Loop()
     world = World(loop, seed, kinds, tracing)
+    world.accounts.kill_at = kill_mover_at
     try:
         with paths.watching(world), patch("tablecron.transitions.batches.ABANDONED_AFTER", ABANDONED_AFTER):
             loop.run_until_complete(world.live())
@@ -81,6 +82,15 @@ def choose_kinds(random):
     return work + extra + random.sample(faults.FAULTS, random.choice((1, 2, 3, 4, 6, 9)))
 
 
+def later_kinds(seed, kinds):
+    """By a generator of their own, so that the seed's other kinds stay the same."""
+    random = Random(f"later {seed}")
+    more = ["bundles"] * (random.random() < 0.25)
+    if random.random() < 0.2 and accounts.ALONE.isdisjoint(kinds):
+        more += accounts.KINDS[: random.choice((1, 2, 2, 2))]
+    return [*kinds, *more]
+
+
 async def _at_once(request, apply):
     return apply()
 
@@ -89,9 +99,11 @@ class World:
     def __init__(self, loop, seed, kinds, tracing):
         self.loop, self.tracing, self.lines, self.counts = loop, tracing, [], Counter()
         self.random = random = Random(seed)
-        self.kinds = kinds = frozenset(kinds or choose_kinds(random))
+        self.kinds = kinds = frozenset(kinds or later_kinds(seed, choose_kinds(random)))
         wrong = kinds & {"wrong clocks", "stepping clocks"}
-        self.story = Story(kinds & {*faults.FAULTS, *faults.RARE_STRIKES}, CLOCK_ERROR if wrong else 0)
+        self.story = Story(
+            kinds & {*faults.FAULTS, *faults.RARE_STRIKES, "moves"}, CLOCK_ERROR if wrong else 0
+        )
         self.watch = Watch(self)
         start = START + timedelta(seconds=round(random.uniform(0, 60), 3))
         if "daylight saving" in kinds:
@@ -100,15 +112,15 @@ class World:
         self.began = start.timestamp()
         self.killers_end_machines = random.random() < 0.5
         self.curiosity = Random(seed)  # Apart from `random`, so that asking changes nothing.
-        self.account = MemoryAccount(
-            start,
-            seed,
-            unordered="reordered messages" in kinds,
-            short_pages="short pages" in kinds,
-            max_scan=5 if "short pages" in kinds else None,
-            takeover_delay=random.uniform(5, 60) if "slow takeover" in kinds else 0,
-            on_write=self.watch.written,
-        )
+        options = {
+            "seed": seed,
+            "unordered": "reordered messages" in kinds,
+            "short_pages": "short pages" in kinds,
+            "max_scan": 5 if "short pages" in kinds else None,
+            "takeover_delay": random.uniform(5, 60) if "slow takeover" in kinds else 0,
+        }
+        self.account = MemoryAccount(start, **options, on_write=self.watch.written)
+        self.accounts = accounts.Accounts(self, start, options)
         storage, clock = self.account.connect(_at_once), Clock(self.account.now)
         self.operator = Deployment(storage, NAMESPACE, clock=clock, random=Random(0))
         self.network = Network(self, random.choice((0.004, 0.02, 0.08)))
@@ -171,8 +183,13 @@ class World:
             fault(self, self.random.choice([*self.nodes * 2, self.web]))
 
     def messages(self):
-        names = [name for name in self.account.queue_names() if name != POISON]
-        return [(name, message) for name in names for message in self.account.messages(name)]
+        return [
+            (account, name, message)
+            for account in self.accounts.by_name.values()
+            for name in account.queue_names()
+            for message in account.messages(name)
+            if name != POISON
+        ]
 
     def replace(self, process):
         """The supervisor."""
@@ -182,17 +199,23 @@ class World:
             self.nodes.remove(process)
             self._start_node(process.roles)
             self.note("node restarted", self.nodes[-1].name)
+        else:
+            self.accounts.replace(process)
+
+    def start_process(self, kind, name, *arguments):
+        self._processes.append(kind(self, f"{name}{next(self._serials)}", self._skew(), *arguments))
+        return self._processes[-1]
 
     @property
     def client(self):
         return self.web.client
 
     async def read(self, who):
-        row = self.account.row(SCHEDULES, *who)
+        row = self.accounts.of(who[0]).row(SCHEDULES, *who)
         return row and dict(row.columns)
 
     async def write(self, who, how, columns):
-        self.account.write(SCHEDULES, who[0], [Write(how, who[1], columns)])
+        self.accounts.of(who[0]).write(SCHEDULES, who[0], [Write(how, who[1], columns)])
 
     async def live(self):
         random, seconds = self.random, self.random.choice((20, 30, 45))
@@ -212,6 +235,7 @@ class World:
         self._plan(people, seconds)
         await asyncio.sleep(seconds)
         await self._heal()
+        await self.accounts.finish()
         await operations.finish_purge(self)
         while "pauses" in self.kinds and not all(call.done() for call in self.web.calls):
             await asyncio.sleep(1)
@@ -241,6 +265,7 @@ class World:
         if "upgrades" in self.kinds:
             self.account.write(LEDGER, COMMON, [Write("insert", LAYOUT.prefix, to_columns(Layout(), 1))])
         await self.operator.sync()
+        await self.accounts.lay_out()
         if "deleted ledger" in self.kinds:  # Now, since a change that no node has heard of is lost too.
             await faults.change_layout(self, None)
 
@@ -253,6 +278,8 @@ class World:
             is_on = kind in self.kinds and not (kind == "layout changes" and "deleted ledger" in self.kinds)
             for _ in range(random.randint(1, 3) if is_on else 0):
                 self.outside(random.uniform(0, seconds * 0.9), self._strike, strike)
+        for _ in range(random.choice((1, 1, 1, 2)) if "moves" in self.kinds else 0):
+            self.outside(random.uniform(0, seconds * 0.4), self.accounts.move, self, None)
         question = self.curiosity.choice((questions.ask_why, questions.ask_why, questions.ask_status))
         self.outside(self.curiosity.uniform(0, seconds), lambda: self.operate(question(self)))
         at = 0
@@ -284,31 +311,38 @@ class World:
             if node.outdated:
                 node.terminate()
 
-    async def _drain(self):
-        ends = self.now() + DRAINS_WITHIN
+    async def outages_end(self):
         over = [trouble.ended for trouble in self.story.troubles] + [o.ends for o in self.network.outages]
         await asyncio.sleep(max([self.now(), *over]) - self.now())
+
+    async def _drain(self):
+        ends = self.now() + DRAINS_WITHIN
+        await self.outages_end()
         await asyncio.sleep(1)
         if {"upgrades", "declared limits"} <= set(self.kinds):  # Such runs wait until someone upgrades.
             faults.STRIKES["upgrades"](self, None)
         while (work := self._work_left()) or self.messages():
             if self.now() > ends:
-                self.story.unfinished = work + [f"{queue} holds {m.text}" for queue, m in self.messages()]
+                self.story.unfinished = work + [f"{queue} holds {m.text}" for _, queue, m in self.messages()]
                 break
             if not work:  # Only stale wake messages are left, so skip the idle time until they show.
-                shows = min(message.visible_at for _, message in self.messages()).timestamp()
+                shows = min(message.visible_at for *_, message in self.messages()).timestamp()
                 self.loop.jump(shows - self.now() if shows - self.now() > 15 else 0)
             await asyncio.sleep(2)
 
     def _take_stock(self):
         self.story.layout = self.watch.layout
         if self.story.purge:
-            rows = [*self.account.rows(SCHEDULES), *self.account.rows(LEDGER)]
+            rows = [*self.accounts.rows(SCHEDULES), *self.accounts.rows(LEDGER)]
             self.story.purge.left = [f"{row}" for row in rows if LEAVER in f"{row.partition} {row.columns}"]
-            blobs = self.account.blobs(f"{NAMESPACE}-values")
+            blobs = [
+                name for one in self.accounts.by_name.values() for name in one.blobs(f"{NAMESPACE}-values")
+            ]
             self.story.purge.left += [name for name in blobs if name.startswith(prefix_of(LEAVER))]
         self.story.rows = {
-            (row.partition, row.key): dict(row.columns) for row in self.account.rows(SCHEDULES)
+            (row.partition, row.key): dict(row.columns)
+            for row in self.accounts.rows(SCHEDULES)
+            if self.accounts.of(row.partition).row(SCHEDULES, row.partition, row.key) == row
         }
         self.story.poisoned = [message.text for message in self.account.messages(POISON)]
 
@@ -322,17 +356,19 @@ class World:
                 left.append(f"the row of {who[1]} waits for a leader")
         if not (layout := self.watch.layout) or any(map(layout.needs_rebuild, layout.shards())):
             left.append("the ledger waits to be rebuilt")
-        for row in self.account.rows(LEDGER, PROBLEMS.within(None)):
+        for row in self.accounts.rows(LEDGER, PROBLEMS.within(None)):
             key = from_row(Problem, row).key
-            if not self.account.row(SCHEDULES, key.tenant, key.id) and not self._is_swept(key, 250 * 5):
+            if not self.accounts.of(key.tenant).row(SCHEDULES, key.tenant, key.id) and not self._is_swept(
+                key, 250 * 5
+            ):
                 left.append(f"the deletion of {key.id} waits for a leader")
         return left + ["a client is waiting" for call in self.web.calls if not call.done()]
 
     def _is_swept(self, who, seconds=40):
         """A row that needs no new status gives no sign of being read, so allow a leader time to read it."""
-        leases = self.account.leases(f"{NAMESPACE}-leases")
+        leases = self.accounts.of(who[0]).leases(f"{NAMESPACE}-leases")
         self._led_for[who] += sum(lease.state == "leased" for lease in leases) >= len(
-            self.operator.layout.shards()
+            self.operator.account(self.accounts.owner.get(who[0], "home")).layout.shards()
         )
         return self._led_for[who] > seconds / 2
 
@@ -340,9 +376,7 @@ class World:
         return faults.wrong_clock(self.random) if "wrong clocks" in self.kinds else 0
 
     def _start_web(self):
-        self.web = WebProcess(self, f"web{next(self._serials)}", self._skew())
-        self._processes.append(self.web)
+        self.web = self.start_process(WebProcess, "web")
 
     def _start_node(self, roles, outdated=False):
-        self.nodes.append(NodeProcess(self, f"node{next(self._serials)}", self._skew(), roles, outdated))
-        self._processes.append(self.nodes[-1])
+        self.nodes.append(self.start_process(NodeProcess, "node", roles, outdated))

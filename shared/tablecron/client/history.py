@@ -16,8 +16,8 @@ from tablecron.client.large_view import listed_note
 from tablecron.client.paging import Cursor
 from tablecron.engine.deployment import Deployment
 from tablecron.errors import ScheduleError
-from tablecron.ledger import keys, kinds
-from tablecron.ledger.table import TIMELINE_FORMAT, readable
+from tablecron.ledger import keys, kinds, timeline
+from tablecron.ledger.table import readable
 from tablecron.model import marks, values
 from tablecron.model.history import HistoryRecord, TimelineRow
 from tablecron.model.ids import group_of
@@ -25,7 +25,7 @@ from tablecron.model.layout import ALWAYS, PARTITIONS
 from tablecron.recurrence import parse_instant
 from tablecron.row import Row
 from tablecron.runtime.retries import all_of, retry
-from tablecron.storage.base import MAX_PAGE, MAX_WRITES, Query
+from tablecron.storage.base import MAX_PAGE, Query
 from tablecron.views import HistoryEntry, Page
 
 Since = datetime | timedelta | str
@@ -74,7 +74,7 @@ async def newest_records(
 ) -> Page[HistoryRecord]:
     """With no `tenant`, of every tenant."""
     layout = deployment.layout
-    timeline_from = layout.timeline_from if layout.format >= TIMELINE_FORMAT else None
+    timeline_from = layout.timeline_from if layout.format >= timeline.FORMAT else None
     newest = _Newest(cursor, since, lambda record: id in (None, record.id) and wanted(record), timeline_from)
     if id is not None and tenant is not None:
         group = group_of(tenant, id)
@@ -120,9 +120,9 @@ class _Newest:
 
     @property
     def first_copied_age(self) -> str:
-        """A row of the timeline has the age of its newest record, and the others are microseconds older."""
-        age = self.first_age
-        return f"{max(0, int(age) - MAX_WRITES):018d}" if age.isascii() and age.isdigit() else age
+        """A row of the timeline has the age of its newest record, and the others are a little older."""
+        age, span = self.first_age, timeline.SPAN // timedelta(microseconds=1)
+        return f"{max(0, int(age) - span):018d}" if age.isascii() and age.isdigit() else age
 
     def go_on_before_the_timeline(self) -> bool:
         """False if no such record could be on this page."""
@@ -143,10 +143,12 @@ class _Newest:
         prefix = f"{kind}.{tenant}."
         is_wanted = self.first_copied_age <= age <= min(self._last, self._last_copied)
         for record in copies.records if is_wanted and (copies := readable(TimelineRow, row)) else ():
-            place = f"{keys.age(record.ended_at)}.{rest}"
+            place = (
+                f"{keys.age(record.ended_at)}.{rest.partition('.')[0]}.{group_of(record.tenant, record.id)}"
+            )
             if self._first <= place <= min(self._last, self._last_copied):
                 self._add(place, record)
-        goes_on = f"{age}.{rest}" < min(self._last, self._last_copied)
+        goes_on = age < min(self._last, self._last_copied)
         return max(f"{row.key}!", prefix + self.first_copied_age) if goes_on else f"{prefix}~"
 
     def _add(self, place: str, record: HistoryRecord) -> None:

@@ -12,6 +12,7 @@ from typing import TypeVar
 from tablecron.engine.controls import Controls
 from tablecron.engine.fence import Fence
 from tablecron.engine.layout import LayoutRow
+from tablecron.engine.moved_rows import as_edited
 from tablecron.errors import ConfigError, Conflict, ScheduleError
 from tablecron.ledger import keys
 from tablecron.ledger.table import Ledger
@@ -127,7 +128,7 @@ class Deployment:
         return self.home if name.tenant is None else self
 
     def read_row(self, row: Row) -> ScheduleRow:
-        return read_schedule_row(row, self.layout.format)
+        return read_schedule_row(as_edited(row), self.layout.format)
 
     def token(self) -> str:
         return f"{self.random.getrandbits(64):016x}"

@@ -6,6 +6,7 @@ from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tablecron.ledger import timeline
 from tablecron.storage.base import MAX_WRITES, Rejected, Stale, Table, Write
 
 GATHER = 0.05
@@ -67,7 +68,7 @@ class SharedWrites:
         if not (group := [share for share in group if not share.etags.done()]):
             return
         self._sending[partition] += 1
-        writes = list({write.key: write for share in group for write in share.writes}.values())
+        writes = timeline.shared(write for share in group for write in share.writes)
         try:
             etags = await self._table.write(partition, writes)
         except Stale as stale:
@@ -83,7 +84,7 @@ class SharedWrites:
             by_key = {write.key: etag for write, etag in zip(writes, etags, strict=True)}
             for share in group:
                 if not share.etags.done():
-                    share.etags.set_result([by_key[write.key] for write in share.writes])
+                    share.etags.set_result([by_key.get(write.key, "") for write in share.writes])
         finally:
             self._sending[partition] -= 1
 
@@ -104,7 +105,7 @@ def _groups(shares: list[_Share]) -> list[list[_Share]]:
     """Transactions within Azure's limits, in which no row is written in two ways."""
     groups: list[list[_Share]] = []
     taken: dict[str, Write] = {}
-    size = 0
+    rows, size = set[str](), 0
     for share in shares:
         # The same merge with no ETag, as of a batch's gate, is made once for all who ask.
         own = {
@@ -113,11 +114,13 @@ def _groups(shares: list[_Share]) -> list[list[_Share]]:
             if write.action != "merge" or write.etag or taken.get(write.key) != write
         }
         own_size = sum(len(v) for write in share.writes for v in write.columns.values() if isinstance(v, str))
-        is_full = len(taken) + len(own) > MAX_WRITES or size + own_size > _MOST_CHARACTERS
+        own_rows = set(map(timeline.row_of, share.writes))
+        is_full = len(rows) + len(own_rows - rows) > MAX_WRITES or size + own_size > _MOST_CHARACTERS
         if not groups or is_full or taken.keys() & own.keys():
             groups.append([])
-            taken, size = {}, 0
+            taken, rows, size = {}, set(), 0
         groups[-1].append(share)
         taken |= {write.key: write for write in share.writes}
+        rows |= own_rows
         size += own_size
     return groups

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from tablecron.errors import TablecronError
+from tablecron.model.ids import digest
 from tablecron.model.states import AnyState, State
 from tablecron.model.stored import UNKNOWN
 from tablecron.row import Row, Value
@@ -66,9 +67,17 @@ def load(kind: type[T], text: str, what: str) -> T:
 
 def to_columns(value: object, format: int, **indexed: str) -> Mapping[str, Value]:
     """`indexed` columns repeat a field so that a query can filter on it."""
-    text = dump(value)
+    return columns_of(dump(value), format, **indexed)
+
+
+def columns_of(text: str, format: Value, **indexed: str) -> Mapping[str, Value]:
     chunks = {_body(n): text[start : start + _CHUNK] for n, start in enumerate(range(0, len(text), _CHUNK))}
     return {"Format": format, **chunks, **indexed}
+
+
+def unique_part(text: str) -> str:
+    """Ends the key of a history record, given its JSON."""
+    return digest(text[:_CHUNK])[:8]
 
 
 def from_row(kind: type[T], row: Row) -> T:

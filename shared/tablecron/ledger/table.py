@@ -6,12 +6,12 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
-from tablecron.ledger import keys, kinds
+from tablecron.ledger import keys, kinds, timeline
 from tablecron.ledger.batching import SharedWrites
-from tablecron.ledger.codec import Unreadable, from_row, to_columns
+from tablecron.ledger.codec import Unreadable, columns_of, dump, from_row, to_columns, unique_part
 from tablecron.ledger.members import batch_writes
-from tablecron.model.history import Failure, HistoryRecord, TimelineRow
-from tablecron.model.ids import Key, digest, split_run_id
+from tablecron.model.history import Failure, HistoryRecord
+from tablecron.model.ids import Key, split_run_id
 from tablecron.model.indexes import Due, Problem, RecentFailure, is_near
 from tablecron.model.layout import Layout
 from tablecron.model.states import State
@@ -24,7 +24,6 @@ log = logging.getLogger("tablecron.ledger")
 
 T = TypeVar("T")
 
-TIMELINE_FORMAT = 2
 _FULL_ROW = 100_000  # In characters.
 
 
@@ -145,21 +144,23 @@ def _index_writes(ledger: Ledger, change: Change, now: datetime) -> Iterator[Wri
         yield Write("delete", keys.problem(key))
 
 
+def record_key(record: HistoryRecord, text: str) -> str:
+    """`text` is the record as JSON."""
+    return keys.record(Key(record.tenant, record.id), record.ended_at, unique_part(text))
+
+
 def _record_writes(ledger: Ledger, group: Key, tx: Transaction) -> Iterator[Write]:
-    copies: list[HistoryRecord] = []
-    size = 0
+    format, copies, size = ledger.layout.format, list[str](), 0
     for index, record in enumerate(tx.records, 1):
         # A microsecond apart, so that one transaction's records keep their order.
         if index > 1:
             record = replace(record, ended_at=record.ended_at + timedelta(microseconds=index - 1))
-        columns = ledger.encode(record, Run=record.run_id or "")
-        unique = digest(str(columns["Body"]))[:8]
-        yield Write("upsert", keys.record(group, record.ended_at, unique), columns)
+        text = dump(record)
+        yield Write("upsert", record_key(record, text), columns_of(text, format, Run=record.run_id or ""))
         # The copies share a row, since a transaction that ends a pipeline's steps has few writes to spare.
-        copies, size = [*copies, record], size + sum(len(str(value)) for value in columns.values())
-        if ledger.layout.format >= TIMELINE_FORMAT and (index == len(tx.records) or size > _FULL_ROW):
-            row = ledger.encode(TimelineRow(tuple(copies)))
-            yield Write("upsert", keys.timeline(group, record.ended_at, unique), row)
+        copies, size = [*copies, text], size + len(text)
+        if format >= timeline.FORMAT and (index == len(tx.records) or size > _FULL_ROW):
+            yield timeline.write_of(group, record.ended_at, unique_part(text), copies, format)
             copies, size = [], 0
     for kept in tx.logs:
         yield Write("upsert", keys.log(group.tenant, kept.run_id, kept.attempt), ledger.encode(kept))

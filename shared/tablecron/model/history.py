@@ -58,9 +58,9 @@ class AttemptLog:
 
 @dataclass(frozen=True, slots=True)
 class TimelineRow:
-    """A copy of one transaction's records, in its tenant's order of time, so that a page is one read."""
+    """A copy of one request's records, in its tenant's order of time, so that a page is one read."""
 
-    records: tuple[HistoryRecord, ...]  # Each a microsecond after the one before.
+    records: tuple[HistoryRecord, ...]  # Oldest first, and all within a second.
 
 
 @dataclass(frozen=True, slots=True)

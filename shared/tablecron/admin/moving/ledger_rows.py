@@ -16,34 +16,51 @@ from tablecron.model.layout import PARTITIONS
 from tablecron.model.locks import TokenFloor
 from tablecron.row import Row
 from tablecron.runtime.retries import all_of
-from tablecron.storage.base import MAX_WRITES, Query, Stale, Write
+from tablecron.storage.base import Query, Stale, Write
 
 # Written once and never changed, so most of them can be copied while the tenant runs.
 _HISTORY = (kinds.HISTORY, kinds.TIMELINE, kinds.LOGS)
+_PAGE = 400
 _OWN = [kind for kind in kinds.KINDS if kind.by_tenant]
 
 
-async def copy_history(record: Record, since: datetime | None = None) -> None:
-    async def copy(partition: str) -> None:
-        for kind in _HISTORY:
-            query = replace(_query(record, kind, partition), written_since=since)
-            async for page in record.source.pages(record.source.ledger.table, query, MAX_WRITES * 4):
-                await all_of(_write(record, record.target, row, [_copy_of(row, "upsert")]) for row in page)
-
-    await all_of(map(copy, PARTITIONS))
+async def copy_history(record: Record) -> None:
+    await all_of(_copy_history(record, partition, None, None) for partition in PARTITIONS)
 
 
-async def copy_the_rest(record: Record) -> None:
-    """Make the target's rows equal the source's, whatever an earlier try has left there."""
+async def copy_all(record: Record, history_since: datetime) -> None:
+    """Make the target's rows equal the source's, whatever an earlier try has left there.
+
+    A write that was held up may land during a pass, which then copies only some of its rows. So each
+    partition is copied until a pass finds no difference.
+    """
 
     async def copy(partition: str) -> None:
-        for kind in _OWN:
-            if kind not in _HISTORY:
-                await _mirror(record, kind, _query(record, kind, partition))
+        copied, changes = set[str](), 1
+        while changes:
+            changes = await _copy_history(record, partition, history_since, copied)
+            for kind in _OWN:
+                if kind not in _HISTORY:
+                    changes += await _mirror(record, kind, _query(record, kind, partition))
         # After the locks, since the pruner raises it as it deletes one.
         await record.target.retry(partial(_raise_token_floor, record, partition))
 
     await all_of(map(copy, PARTITIONS))
+
+
+async def _copy_history(
+    record: Record, partition: str, since: datetime | None, copied: set[str] | None
+) -> int:
+    count = 0
+    for kind in _HISTORY:
+        query = replace(_query(record, kind, partition), written_since=since)
+        async for page in record.source.pages(record.source.ledger.table, query, _PAGE):
+            rows = [row for row in page if row.key not in (copied or ())]
+            await all_of(_write(record, record.target, row, [_copy_of(row, "upsert")]) for row in rows)
+            count += len(rows)
+            if copied is not None:
+                copied.update(row.key for row in rows)
+    return count
 
 
 async def copy_blobs(record: Record) -> None:
@@ -79,12 +96,17 @@ def _query(record: Record, kind: kinds.Kind[Any], partition: str) -> Query:
     return keys.under(partition, kind.of(record.tenant))
 
 
-async def _mirror(record: Record, kind: kinds.Kind[Any], query: Query) -> None:
-    source, target = record.source, record.target
+async def _mirror(record: Record, kind: kinds.Kind[Any], query: Query) -> int:
+    """Returns how many rows differed."""
+    source, target, count = record.source, record.target, 0
     there = {row.key: row async for row in target.rows(target.ledger.table, query)}
-    async for page in source.pages(source.ledger.table, query, MAX_WRITES * 4):
-        await all_of(_replace(record, target, kind, there.pop(row.key, None), row) for row in page)
+    async for page in source.pages(source.ledger.table, query, _PAGE):
+        pairs = [(there.pop(row.key, None), row) for row in page]
+        differing = [(old, new) for old, new in pairs if old is None or old.columns != new.columns]
+        await all_of(_replace(record, target, kind, *pair) for pair in differing)
+        count += len(differing)
     await all_of(_replace(record, target, kind, row, None) for row in there.values())
+    return count + len(there)
 
 
 async def _replace(

@@ -5,16 +5,13 @@ from datetime import timedelta
 from functools import partial
 
 from tablecron.admin.moving.record import Record
-from tablecron.engine.cells import WRITE_ID
 from tablecron.engine.deployment import Deployment
+from tablecron.engine.moved_rows import copy_of, is_copy
 from tablecron.errors import Conflict
-from tablecron.model.ids import digest
 from tablecron.model.values import shown
 from tablecron.row import Row
 from tablecron.runtime.retries import all_of
 from tablecron.storage.base import Query, Unavailable, Write
-from tablecron.storage.limits import MAX_COLUMNS
-from tablecron.transitions.stamp import STAMP, is_written_back, stamp
 
 _AT_ONCE = 32
 _VISIBLE_WITHIN = timedelta(seconds=10)  # Of its Timestamp, for a write.
@@ -30,8 +27,6 @@ async def for_each_row(account: Deployment, tenant: str, act: Callable[[Row], Aw
 
 
 class ScheduleRows:
-    """A copy's `TcWrite` column names the move, and the version of the row that it was made from."""
-
     def __init__(self, record: Record) -> None:
         self._record = record
         self._source, self._target, self._tenant = record.source, record.target, record.tenant
@@ -70,13 +65,9 @@ class ScheduleRows:
     async def _copy(self, row: Row) -> None:
         async def attempt() -> None:
             there = await self._target.schedules.get(self._tenant, row.key)
-            if there and there.columns.get(WRITE_ID) == self._mark(row):
+            if there and is_copy(there, self._record.move.id, of=row):
                 return
-            columns, read = dict(row.columns), self._source.read_row(row)
-            if len({*columns, WRITE_ID}) <= MAX_COLUMNS:
-                columns[WRITE_ID] = self._mark(row)
-            if is_written_back(read):  # Else the copy would count as an edit, and end a pause by PauseAfter.
-                columns[STAMP] = stamp(read, self._target.clock.now())
+            columns = copy_of(row, self._record.move.id, self._target.clock.now())
             await self._record.check()
             write = Write("replace" if there else "insert", row.key, columns, there.etag if there else None)
             await self._target.schedules.write(self._tenant, [write])
@@ -117,8 +108,5 @@ class ScheduleRows:
     async def _get(self, account: Deployment, id: str) -> Row | None:
         return await account.retry(partial(account.schedules.get, self._tenant, id))
 
-    def _mark(self, row: Row) -> str:
-        return self._record.move.id + digest(row.etag)[:8]
-
     def _is_copy(self, row: Row) -> bool:
-        return str(row.columns.get(WRITE_ID)).startswith(self._record.move.id)
+        return is_copy(row, self._record.move.id)

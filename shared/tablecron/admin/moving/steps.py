@@ -117,16 +117,14 @@ async def _copy(record: Record, rows: ScheduleRows, wait: float, report: Report)
     await record.step("draining")
     await asyncio.sleep(FRESH_FOR + _MARGIN)
     await _wait_for_claims(record, wait)
-    await _refresh_edited(source, record.tenant)  # A copy would lose the time of an edit.
 
     report("Holding back its writes, and copying the rest.")
     await record.step("copying")
     await asyncio.sleep(GOOD_FOR + _MARGIN)
     await _refuse_if_purging(record)
     await _copy_flags(record)
-    await ledger_rows.copy_history(record, began_at)
+    await ledger_rows.copy_all(record, began_at)
     await ledger_rows.copy_blobs(record)
-    await ledger_rows.copy_the_rest(record)
     await rows.copy()
 
 
