@@ -14,6 +14,7 @@ from multiprocessing import get_context
 
 from benchmarks.model import batches, limits, peak, requests, size, tenants
 from benchmarks.real import behaviour, drain, runners
+from benchmarks.real.rivals import compare
 from benchmarks.report import Report
 
 # These are scripts, which print for themselves.
@@ -27,6 +28,7 @@ ON_AZURITE = {
     "kill": behaviour.kill,
     "memory": behaviour.memory,
     "idle": behaviour.idle,
+    "rivals": compare.run,
 }
 # Load does not change these, so they run together.
 MODELLED = {

@@ -15,7 +15,7 @@ app = Celery(broker=os.environ["BENCHMARK_BROKER"])
 acks_late = os.environ.get("BENCHMARK_ACKS_LATE") == "1"
 app.conf.update(
     broker_transport_options={"polling_interval": 0.05},
-    worker_prefetch_multiplier=0,
+    worker_prefetch_multiplier=int(os.environ.get("BENCHMARK_PREFETCH", 0)),
     worker_enable_remote_control=False,
     task_ignore_result=True,
     task_acks_late=acks_late,
