@@ -1,5 +1,7 @@
 # Nodes that sign in by workload identity. Each runs tasks and stands for the scheduler's lease.
 #   envsubst < infra/kubernetes.yml | kubectl apply -f -      with IMAGE, ACCOUNT and CLIENT_ID set
+# ACCOUNT is home, where nodes find any other accounts. If you scale with KEDA, repeat each azure-queue
+# trigger for every account: the same queueName and identity, with that account's accountName.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,5 +1,6 @@
 metadata description = 'tablecron on Container Apps: one scheduler, and workers that scale on the queue.'
 
+import { inEveryAccount } from 'accounts.bicep'
 import { azureQueueNames } from 'queues.bicep'
 
 @description('A container registry in this resource group.')
@@ -17,6 +18,11 @@ param location string = resourceGroup().location
 
 @description('Standard_ZRS outlasts the loss of a zone, in regions that have zones.')
 param storageSku string = 'Standard_LRS'
+
+@description('Storage accounts, home included. Run the output `addAccounts` after raising it.')
+@minValue(1)
+@maxValue(16)
+param accountCount int = 1
 
 @description('Begins the name of every table, queue and container.')
 param namespace string = 'tablecron'
@@ -72,7 +78,7 @@ var roles = [
 
 module storage 'storage.bicep' = {
   name: '${name}-storage'
-  params: { name: name, identityName: identityName, location: location, sku: storageSku }
+  params: { name: name, identityName: identityName, location: location, sku: storageSku, accountCount: accountCount }
 }
 
 resource registry 'Microsoft.ContainerRegistry/registries@2023-07-01' existing = {
@@ -188,11 +194,11 @@ resource nodes 'Microsoft.App/containerApps@2025-01-01' = [
         scale: {
           minReplicas: role.min
           maxReplicas: role.max
-          rules: map(role.scaleOn, (queue, index) => {
+          rules: map(inEveryAccount(storage.outputs.accounts, role.scaleOn), (watched, index) => {
             name: 'queue-${index}'
             azureQueue: {
-              accountName: storage.outputs.account
-              queueName: queue
+              accountName: watched.account
+              queueName: watched.queue
               queueLength: alarmsPerWorker
               identity: identityId
             }
@@ -204,3 +210,5 @@ resource nodes 'Microsoft.App/containerApps@2025-01-01' = [
 ]
 
 output account string = storage.outputs.account
+output accounts string[] = storage.outputs.accounts
+output addAccounts string[] = storage.outputs.addAccounts

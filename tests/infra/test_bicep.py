@@ -24,6 +24,20 @@ def build(path, command="build"):
     return json.loads(done.stdout)
 
 
+def evaluate(folder, expression):
+    """Bicep evaluates a parameter file itself, which lets us call the functions."""
+    (folder / "probe.bicep").write_text("param found array\noutput found array = found\n", encoding="utf-8")
+    (folder / "probe.bicepparam").write_text(
+        "using 'probe.bicep'\n"
+        "import { accountNames, inEveryAccount } from 'accounts.bicep'\n"
+        "import { azureQueueNames } from 'queues.bicep'\n"
+        f"param found = {expression}\n",
+        encoding="utf-8",
+    )
+    parameters = json.loads(build(folder / "probe.bicepparam", "build-params")["parametersJson"])
+    return parameters["parameters"]["found"]["value"]
+
+
 def only(template, kind):
     resources = template["resources"]
     listed = resources.values() if isinstance(resources, dict) else resources
@@ -60,8 +74,8 @@ def test_shared_keys_are_off(storage):
 def test_the_nodes_have_exactly_the_three_data_roles(main, storage):
     grants = only(storage, "roleAssignments")
     assert sorted(storage["variables"]["dataRoles"]) == sorted(DATA_ROLES.values())
-    assert grants["copy"]["count"] == "[length(variables('dataRoles'))]"
-    assert "variables('dataRoles')[copyIndex()]" in grants["properties"]["roleDefinitionId"]
+    assert grants["copy"]["count"] == "[length(variables('wanted'))]"
+    assert "variables('wanted')[copyIndex()].role" in grants["properties"]["roleDefinitionId"]
     assert "Microsoft.Storage/storageAccounts" in grants["scope"]
     # The one other role in the deployment is another identity's.
     assert only(main, "roleAssignments")["properties"]["principalId"] == "[reference('puller').principalId]"
@@ -94,18 +108,58 @@ def test_neither_blob_versioning_nor_an_account_scoped_key_is_on(storage):
 
 
 def test_workers_scale_on_every_azure_queue_behind_theirs(copy):
-    # Bicep evaluates a parameter file itself, which lets us call the function.
-    (copy / "probe.bicep").write_text("param names array\noutput names array = names\n", encoding="utf-8")
-    (copy / "probe.bicepparam").write_text(
-        "using 'probe.bicep'\n"
-        "import { azureQueueNames } from 'queues.bicep'\n"
-        "param names = azureQueueNames('Acme', ['default', 'mail'], 2)\n",
-        encoding="utf-8",
-    )
-    parameters = json.loads(build(copy / "probe.bicepparam", "build-params")["parametersJson"])
-    assert parameters["parameters"]["names"]["value"] == [
+    assert evaluate(copy, "azureQueueNames('Acme', ['default', 'mail'], 2)") == [
         f"acme-{queue}-{tier}{index}"
         for index in ("", "2")
         for tier in TIERS
         for queue in ("default", "mail")
     ]
+
+
+def test_one_account_is_the_default_and_sixteen_the_most(main, storage):
+    for template in (main, storage):
+        count = template["parameters"]["accountCount"]
+        assert (count["defaultValue"], count["minValue"], count["maxValue"]) == (1, 1, 16)
+    passed = only(main, "deployments")["properties"]["parameters"]["accountCount"]
+    assert passed == {"value": "[parameters('accountCount')]"}
+
+
+def test_more_accounts_rename_none_and_fit_azures_rules(copy):
+    name, unique = "elevenchars", "abcdefghijk27"
+    calls = ", ".join(f"accountNames('{name}', '{unique}', {count})" for count in (1, 3, 16))
+    one, three, most = evaluate(copy, f"[{calls}]")
+    assert one == [name + unique]
+    assert (most[:1], most[:3], len(set(most))) == (one, three, 16)
+    assert all(re.fullmatch("[a-z0-9]{3,24}", each) for each in most)
+
+
+def test_every_account_gets_every_role(copy, storage):
+    source = (copy / "storage.bicep").read_text(encoding="utf-8")
+    wanted = re.search("var wanted = (.*)", source)[1]
+    found = evaluate(copy, wanted.replace("accountCount", "3").replace("dataRoles", "['a', 'b']"))
+    assert found == [{"index": index, "role": role} for index in range(3) for role in "ab"]
+    account = "variables('names')[variables('wanted')[copyIndex()].index]"
+    grants = only(storage, "roleAssignments")
+    assert account in grants["scope"]
+    # Azure refuses a grant that it already has under another name.
+    assert grants["name"] == (
+        f"[guid(resourceId('Microsoft.Storage/storageAccounts', {account}), "
+        "resourceId('Microsoft.ManagedIdentity/userAssignedIdentities', parameters('identityName')), "
+        "variables('wanted')[copyIndex()].role)]"
+    )
+
+
+def test_workers_scale_on_the_queues_of_every_account(copy, main):
+    found = evaluate(copy, "inEveryAccount(['home', 'more'], ['a', 'b'])")
+    assert found == [{"account": account, "queue": queue} for account in ("home", "more") for queue in "ab"]
+    rules = only(main, "containerApps")["properties"]["template"]["scale"]["rules"]
+    assert "inEveryAccount(reference('storage').outputs.accounts.value, " in rules
+    assert "'accountName', lambdaVariables('watched').account" in rules
+
+
+def test_the_output_adds_every_account_but_home(copy, main):
+    source = (copy / "storage.bicep").read_text(encoding="utf-8")
+    commands = re.search(r"output addAccounts string\[\] = (.*)", source)[1]
+    calls = ", ".join(commands.replace("names", names) for names in ("['home']", "['home', 'b', 'c']"))
+    assert evaluate(copy, f"[{calls}]") == [[], ["tablecron accounts add b", "tablecron accounts add c"]]
+    assert main["outputs"]["addAccounts"]["value"] == "[reference('storage').outputs.addAccounts.value]"
