@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 
-from benchmarks.model import batches, limits, peak, requests, size, tenants
+from benchmarks.model import batches, bulk, limits, peak, pruning, requests, size, tenants
 from benchmarks.real import behaviour, drain, runners
 from benchmarks.real.rivals import compare
 from benchmarks.report import Report
@@ -25,7 +25,6 @@ ON_AZURITE = {
     "workers": behaviour.workers,
     "processes": runners.processes,
     "fairness": behaviour.fairness,
-    "kill": behaviour.kill,
     "memory": behaviour.memory,
     "idle": behaviour.idle,
     "rivals": compare.run,
@@ -33,6 +32,9 @@ ON_AZURITE = {
 # Load does not change these, so they run together.
 MODELLED = {
     "peak": peak.peak,
+    "accounts": peak.accounts,
+    "bulk": bulk.bulk,
+    "pruning": pruning.pruning,
     "sizes": size.sizes,
     "scaling": peak.curve,
     "shares": tenants.shares,

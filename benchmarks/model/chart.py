@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from math import log
 
 from benchmarks.model.azure import Targets
-from tablecron_scheduler.passes import ROWS_A_SECOND
 
-# A schedule's run reads or writes seven rows, and the reconciler takes its share first.
-CEILING = (Targets().account - ROWS_A_SECOND) / 7
+# A schedule's run reads or writes up to eight rows.
+CEILING = Targets().account / 8
 _LEFT, _RIGHT, _TOP, _BOTTOM = 70, 690, 60, 360
 _LOWEST, _HIGHEST = 20, 5000
 _COLOURS = ("#0b62a4", "#c2570c")

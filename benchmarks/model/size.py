@@ -8,18 +8,29 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 from benchmarks.model import prices
 from benchmarks.model.azure import Azure
 from benchmarks.model.world import World, simulate
 from benchmarks.report import Report, percentile
 from tablecron.model.ids import Key
+from tablecron.storage.base import Write
 from tablecron_testkit.memory import MemoryAccount
 from tablecron_testkit.memory_queue import QueueData
 from tablecron_testkit.memory_table import TableData
-from tests.support.pool import LEDGER, Machine, Pool, at
+from tests.support.pool import LEDGER, SCHEDULES, Machine, Pool, at
 
-SIZES = (1_000_000, 100_000, 10_000)
+# The schedules in each account. Of ten million, one account has its whole share and the rest a thousandth.
+CASES = {
+    "10,000": (10_000,),
+    "100,000": (100_000,),
+    "100,000 over five accounts": (20_000,) * 5,
+    "1,000,000": (1_000_000,),
+    "10,000,000 over five accounts": (2_000, 2_000_000, 2_000, 2_000, 2_000),
+}
+_INTERPRETER = 100  # Megabytes: a node with its libraries, as in `python -m benchmarks processes`.
 # Ten a second from 09:00 to 09:10. The rest of the table is due in the afternoon.
 DUE = 6000
 _PER_TENANT = 100
@@ -67,8 +78,10 @@ async def _edit_by_hand(world: World, size: int, offset: int) -> list[float]:
     pool, began_at = world.pool, world.pool.now()
 
     async def one(key: Key) -> float:
-        pool.edit(key.id, key.tenant, Schedule="daily at 23:59")
-        await world.until(lambda: pool.row(key.id, key.tenant)["NextRunAt"].hour == 23, 1200)
+        account = next(one for one in world.accounts.values() if one.row(SCHEDULES, key.tenant, key.id))
+        account.write(SCHEDULES, key.tenant, [Write("merge", key.id, {"Schedule": "daily at 23:59"})])
+        row = partial(account.row, SCHEDULES, key.tenant, key.id)
+        await world.until(lambda: row().columns["NextRunAt"].hour == 23, 1200)
         return (pool.now() - began_at).total_seconds()
 
     later = (key for key, text in _schedules(size) if not text.endswith(" 9 * * *"))
@@ -76,14 +89,18 @@ async def _edit_by_hand(world: World, size: int, offset: int) -> list[float]:
     return await asyncio.gather(*map(one, keys))
 
 
-async def sized(world: World, size: int) -> Sized:
-    pool, scanned = world.pool, Counter()
-    world.add_schedules(_schedules(size))
+async def sized(world: World, shares: tuple[int, ...]) -> Sized:
+    pool, scanned, size = world.pool, Counter(), sum(shares)
+    await world.add_accounts(len(shares))
+    schedules = _schedules(size)
+    for name, share in zip(world.accounts, shares, strict=True):
+        world.add_schedules(islice(schedules, share), to=name)
     pool.skip_to("08:54")
 
-    def lead() -> Machine:
-        machine = world.start("scheduler")
-        page = machine.deployment.ledger.table.page
+    def lead(name: str) -> Machine:
+        machine = world.start("scheduler", accounts=name)
+        table = machine.deployment.account(name).ledger.table
+        page = table.page
 
         async def counting_page(query, **options):
             found = await page(query, **options)
@@ -91,40 +108,46 @@ async def sized(world: World, size: int) -> Sized:
                 scanned[LEDGER] += len(found.rows)
             return found
 
-        machine.deployment.ledger.table.page = counting_page
+        table.page = counting_page
         return machine
 
-    leader = lead()
+    leaders = [*map(lead, world.accounts)]
     world.start("worker")
     await pool.until("08:58:30")
-    seen_after = await _edit_by_hand(world, size, 0)
-    await pool.until("09:03:10")
-    megabytes = _megabytes(leader)
-    leader.kill()
-    successor = lead()
-    editing = asyncio.create_task(_edit_by_hand(world, size, 1))
+    editing = [asyncio.create_task(_edit_by_hand(world, size, 0))]
+    # The leaders are killed once those edits have been seen, but while runs still come due.
+    await asyncio.wait(editing, timeout=540)
+    await pool.until(max(at("09:03:10"), pool.now()))
+    megabytes = max(map(_megabytes, leaders))
+    for leader in leaders:
+        leader.kill()
+    leaders = [*map(lead, world.accounts)]
+    editing.append(asyncio.create_task(_edit_by_hand(world, size, 1)))
     while pool.now() < at("09:10:05"):
         await asyncio.sleep(29)
-        megabytes = max(megabytes, _megabytes(successor))
-    seen_after_change = await editing
-    return Sized(scanned[LEDGER] / DUE, megabytes, world.lateness, seen_after, seen_after_change)
+        megabytes = max(megabytes, *map(_megabytes, leaders))
+    index_rows = scanned[LEDGER] / DUE
+    return Sized(index_rows, megabytes, world.lateness, *await asyncio.gather(*editing))
 
 
 def sizes(processes: Executor) -> Report:
-    futures = {size: processes.submit(simulate, sized, size) for size in SIZES}
-    found = {size: futures[size].result() for size in sorted(SIZES)}
+    futures = {name: processes.submit(simulate, sized, CASES[name]) for name in reversed(CASES)}
+    found = {name: futures[name].result() for name in CASES}
     header = ["Schedules", "Index rows read a run", "Leader's memory", "Lateness, median and worst"]
     header += ["Hand edit seen, median and worst", "The same, as the leader is killed"]
-    report, smallest = Report("Table size (modelled)", header), found[min(SIZES)]
-    for size, it in found.items():
+    report, smallest = Report("Table size (modelled)", header), found["10,000"]
+    for name, it in found.items():
         spreads = [
             f"{percentile(values, 0.5):.{digits}f} s, {max(values):.{digits}f} s"
             for values, digits in ((it.lateness, 2), (it.seen_after, 0), (it.seen_after_change, 0))
         ]
-        report.add(size, f"{it.scanned:.2f}", f"{it.megabytes:.1f} MB", *spreads)
-        report.expect(len(it.lateness) == DUE and max(it.lateness) < 1, f"{size:,}: each run once, on time")
-        report.expect(it.scanned <= 1.05 * smallest.scanned, f"{size:,}: the same cost for each due run")
-        report.expect(it.megabytes <= smallest.megabytes + 5, f"{size:,}: memory does not follow the table")
+        report.add(name, f"{it.scanned:.2f}", f"{it.megabytes:.1f} MB", *spreads)
+        report.expect(len(it.lateness) == DUE and max(it.lateness) < 1, f"{name}: each run once, on time")
+        report.expect(it.scanned <= 1.05 * smallest.scanned, f"{name}: the same cost for each due run")
+        report.expect(it.megabytes <= smallest.megabytes + 5, f"{name}: memory does not follow the table")
+        report.expect(it.megabytes + _INTERPRETER < 200, f"{name}: leaders under 200 MB")
+    one, five = (max(found[name].seen_after) for name in ("100,000", "100,000 over five accounts"))
+    report.expect(five <= one / 3, "five accounts find hand edits three times as soon")
     return report
 
 

@@ -11,7 +11,8 @@ from typing import TypeVar
 
 from benchmarks.model.azure import Azure
 from tablecron.ledger import keys, kinds
-from tablecron.ledger.codec import NEWEST_FORMAT, to_columns
+from tablecron.ledger.codec import NEWEST_FORMAT, from_row, to_columns
+from tablecron.model.accounts import HOME, Place
 from tablecron.model.columns import read_schedule_row
 from tablecron.model.history import HistoryRecord
 from tablecron.model.ids import Key
@@ -22,6 +23,7 @@ from tablecron.storage.base import Write
 from tablecron.transitions import reconcile
 from tablecron.transitions.transaction import ReadSet, Transaction
 from tablecron_testkit import virtual_time
+from tablecron_testkit.memory import MemoryAccount
 from tests.support.pool import LEDGER, SCHEDULES, Machine, Pool
 
 T = TypeVar("T")
@@ -35,7 +37,9 @@ class World:
         self.azure = azure or Azure()
         self.lateness: list[float] = []
         self.outcomes: Counter[str] = Counter()
-        self.widen(1)  # Else the first node would take rows that were built in bulk for an older format's.
+        self.accounts: dict[str, MemoryAccount] = {HOME: pool.account}
+        # Else the first node would take rows that were built in bulk for an older format's.
+        _store_layout(pool.account, Layout(format=NEWEST_FORMAT))
 
         @pool.app.task
         async def work(ctx, takes: float = 0):
@@ -49,15 +53,22 @@ class World:
         machine.deployment.observers.append(self._observe)
         return machine
 
-    def widen(self, width: int) -> None:
-        layout = Layout(width=width, old_width=width, widest=width, format=NEWEST_FORMAT)
-        self.pool.account.write(
-            LEDGER, keys.COMMON, [Write("upsert", kinds.LAYOUT.prefix, to_columns(layout, NEWEST_FORMAT))]
-        )
+    async def add_accounts(self, total: int) -> None:
+        if names := [f"account{number}" for number in range(2, total + 1)]:
+            await self.pool.add_accounts(*names)
+            self.accounts |= self.pool.account.others
 
-    def add_schedules(self, schedules: Iterable[tuple[Key, str]], args: str = "{}") -> None:
+    def widen(self, width: int) -> None:
+        self.change_layout(width=width, old_width=width, widest=width)
+
+    def change_layout(self, **changes: object) -> None:
+        for account in self.accounts.values():
+            layout = from_row(Layout, account.row(LEDGER, keys.COMMON, kinds.LAYOUT.prefix))
+            _store_layout(account, replace(layout, **changes))
+
+    def add_schedules(self, schedules: Iterable[tuple[Key, str]], args: str = "{}", to: str = HOME) -> None:
         """Store what a sweep would have, by applying the real transition once to each distinct text."""
-        account, now, made = self.pool.account, self.pool.now(), {}
+        account, now, made, tenants = self.accounts[to], self.pool.now(), {}, set()
         for key, text in schedules:
             if text not in made:
                 made[text] = _taken_in(key, {"Task": "work", "Schedule": text, "Args": args}, now)
@@ -69,11 +80,20 @@ class World:
                 Write("insert", keys.due(key, due.wake, due.generation), to_columns(due, NEWEST_FORMAT)),
             ]
             account.write(LEDGER, keys.partition_of(key), rows)
+            tenants.add(key.tenant)
+        for tenant in sorted(tenants) if len(self.accounts) > 1 else ():
+            partition, key = keys.tenant(kinds.ACCOUNT_OF, tenant)
+            for one in (self.pool.account, account):
+                one.write(LEDGER, partition, [Write("upsert", key, to_columns(Place(to), NEWEST_FORMAT))])
 
     async def until(self, condition: Callable[[], object], seconds: float) -> None:
         async with asyncio.timeout(seconds):
             while not condition():
                 await asyncio.sleep(0.25)
+
+    def is_drained(self) -> bool:
+        accounts = self.accounts.values()
+        return not any(one.messages(name) for one in accounts for name in one.queue_names())
 
     def _observe(self, record: HistoryRecord) -> None:
         self.outcomes[record.outcome] += 1
@@ -91,6 +111,11 @@ def simulate(scenario: Callable[..., Awaitable[T]], *args: object) -> T:
     gc.set_threshold(50_000, 20, 1000)
     logging.getLogger("tablecron").setLevel(logging.ERROR)
     return virtual_time.run(main())
+
+
+def _store_layout(account: MemoryAccount, layout: Layout) -> None:
+    write = Write("upsert", kinds.LAYOUT.prefix, to_columns(layout, NEWEST_FORMAT))
+    account.write(LEDGER, keys.COMMON, [write])
 
 
 def _taken_in(key: Key, columns: dict[str, str], now: datetime):

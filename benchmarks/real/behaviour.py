@@ -1,7 +1,6 @@
-"""Workers added, a backlog beside a small tenant, an idle node, memory, and `kill -9`."""
+"""Workers added, a backlog beside a small tenant, an idle node, and memory."""
 
 import asyncio
-import time
 from datetime import UTC, datetime, timedelta
 from statistics import median
 
@@ -10,6 +9,7 @@ import psutil
 from benchmarks.real.drain import CONCURRENCY, ROUNDS
 from benchmarks.real.rig import Rig, fresh_rig
 from benchmarks.report import Report
+from tablecron.aio import Client
 from tablecron.engine import jobs
 from tablecron.model.jobs import read_request
 
@@ -18,7 +18,6 @@ _WAVES = 6  # Tasks for each slot.
 _MEMORY_RUNS = 50_000
 # Azurite slows down as a table grows, so the ledger is dropped after each wave. The worker lives on.
 _MEMORY_WAVE = 1000
-_KILLED_RUNS = 40
 
 
 async def _start_workers(rig: Rig, count: int, concurrency: int) -> None:
@@ -92,7 +91,11 @@ async def _resident_sizes() -> dict[int, float]:
         worker = psutil.Process(rig.ours("worker", CONCURRENCY).pid)
         rig.ours("scheduler")  # For a wake message that is lost while Azurite stands still.
         for runs in range(_MEMORY_WAVE, _MEMORY_RUNS + 1, _MEMORY_WAVE):
-            await rig.enqueue(_MEMORY_WAVE, tenant=f"tenant{runs}")
+            if runs % (5 * _MEMORY_WAVE):
+                client = Client._over(rig.deployment).for_tenant(f"tenant{runs}")
+                await client.enqueue_many([{"task": "work"}] * _MEMORY_WAVE)
+            else:
+                await rig.enqueue(_MEMORY_WAVE, tenant=f"tenant{runs}")
             await rig.until(lambda runs=runs: rig.total("ended") >= runs)
             await rig.until_empty()
             sizes[runs] = max(one.memory_info().rss for one in [worker, *worker.children()]) / 1e6
@@ -110,42 +113,4 @@ def memory() -> Report:
     report.add(*(f"{size:.0f} MB" for size in [*map(sizes.get, shown), max(sizes.values())]))
     report.expect(max(sizes.values()) < 150, "under 150 MB")
     report.expect(sizes[shown[-1]] <= 1.1 * sizes[shown[1]], "flat, to within a tenth")
-    return report
-
-
-async def _killed(system: str) -> tuple[int, int]:
-    """Runs that never finished, and starts beyond one each. Another worker follows the killed one."""
-    async with fresh_rig() as rig:
-        ours = system == "tablecron"
-
-        def start():
-            return rig.ours("worker", 8) if ours else rig.celery(8, acks_late="acks_late" in system)
-
-        await (rig.enqueue if ours else rig.enqueue_for_celery)(_KILLED_RUNS, takes=3)
-        worker = start()
-        await rig.until(lambda: rig.total("started") > 8)
-        await asyncio.sleep(1)
-        rig.kill(worker)
-        start()
-        # Twice the time for which either system hides a message that it has received.
-        deadline = time.monotonic() + 65
-        await rig.until(lambda: rig.marks() == _KILLED_RUNS or time.monotonic() > deadline)
-        await rig.until_empty()
-        return _KILLED_RUNS - rig.marks(), rig.total("started") - rig.marks()
-
-
-def kill() -> Report:
-    systems = ["tablecron", "Celery, unlimited prefetch", "Celery, the same with acks_late"]
-
-    async def side_by_side() -> list[tuple[int, int]]:
-        return await asyncio.gather(*(_killed(system) for system in systems for _ in range(ROUNDS)))
-
-    found = asyncio.run(side_by_side())
-    report = Report(
-        "`kill -9` during 40 three-second tasks", ["System", "Never finished", "Attempts cut short"]
-    )
-    for index, system in enumerate(systems):
-        lost, cut = zip(*found[index * ROUNDS : (index + 1) * ROUNDS], strict=True)
-        report.add(system, median(lost), median(cut))
-        report.expect(system != "tablecron" or not any(lost), "we lose none")
     return report

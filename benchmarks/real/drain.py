@@ -88,7 +88,6 @@ async def schedules(rig: Rig, lead: float = 4) -> Drained:
 
 async def once(work: Callable[[Rig], Awaitable[Drained]]) -> Drained:
     async with fresh_rig() as rig:
-        await rig.deployment.ready()  # A new namespace, in the newest format.
         return await work(rig)
 
 

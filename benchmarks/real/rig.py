@@ -19,6 +19,7 @@ from azure.data.tables.aio import TableClient
 from benchmarks.real import tally
 from tablecron.engine import jobs
 from tablecron.engine.deployment import Deployment
+from tablecron.ledger import keys, kinds
 from tablecron.model.jobs import read_request
 from tablecron.runtime.retries import retry
 from tablecron.settings import Settings
@@ -144,11 +145,14 @@ class Rig(Processes):
         await self.until(lambda: sender.poll() == 0)
 
     async def drop_ledger(self) -> None:
+        """All but the layout, so that the nodes do not begin a rebuild."""
         async with TableClient.from_connection_string(
             self.azurite.connection_string, f"{NAMESPACE}Ledger"
         ) as table:
+            layout = await table.get_entity(keys.COMMON, kinds.LAYOUT.prefix)
             await table.delete_table()
             await table.create_table()
+            await table.upsert_entity(layout)
 
     def requests(self) -> int:
         """Of every process involved."""
@@ -172,6 +176,7 @@ async def fresh_rig() -> AsyncIterator[Rig]:
     with Azurite() as azurite, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         rig = Rig(azurite, Path(folder))
         try:
+            await rig.deployment.ready()  # A new namespace, in the newest format.
             yield rig
         finally:
             for process in rig.processes:
