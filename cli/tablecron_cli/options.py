@@ -23,6 +23,7 @@ from tablecron import Page
 from tablecron.admin import accounts
 from tablecron.aio import Admin, Client
 from tablecron.engine.deployment import Deployment
+from tablecron.engine.fence import Moving
 from tablecron.engine.places import locate
 from tablecron.errors import ConfigError, ScheduleError
 from tablecron.model.ids import DEFAULT_TENANT
@@ -192,7 +193,12 @@ async def open_client(tenant: str = DEFAULT_TENANT) -> AsyncIterator[Client]:
 async def open_accounts(tenant: str | None = None) -> AsyncIterator[Deployment]:
     """All accounts as one, for reading; or the tenant's own."""
     async with open_deployment() as home:
-        yield accounts.merged(await accounts.every(home)) if tenant is None else await locate(home, tenant)
+        if tenant is None:
+            yield accounts.merged(await accounts.every(home))
+            return
+        yield (account := await locate(home, tenant))
+        if await locate(home, tenant) is not account:  # Its rows went while they were being read.
+            raise Moving(tenant, has_left=True)
 
 
 def admin_of(deployment: Deployment) -> Admin:

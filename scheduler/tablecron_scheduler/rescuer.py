@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from tablecron.engine.deployment import Deployment
 from tablecron.engine.transactions import refresh
+from tablecron.ledger import keys
 from tablecron.ledger.table import readable
 from tablecron.messaging import wake_messages
 from tablecron.messaging.queues import queue_name, tiers_of
@@ -62,6 +63,11 @@ class Rescuer:
         if entry is None or (entry.state.generation, entry.state.wake) != (due.generation, due.wake):
             with suppress(Stale):  # The transaction that outdated the row has usually deleted it.
                 await deployment.ledger.table.write(row.partition, [Write("delete", row.key, etag=row.etag)])
+        elif await deployment.fence.has_left(due.key.tenant):
+            # The write landed after the move, and its writer has made it again in the new account.
+            late = [Write("delete", keys.state(due.key), etag=entry.etag), Write("delete", row.key)]
+            with suppress(Stale):
+                await deployment.ledger.table.write(row.partition, late)
         elif (progress := entry.state.progress) and not can_follow(progress.timing, progress.anchor):
             await refresh(
                 deployment, due.key

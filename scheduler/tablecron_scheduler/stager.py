@@ -3,11 +3,13 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
 from tablecron.engine.deployment import Deployment
 from tablecron.ledger import keys, kinds
+from tablecron.ledger.codec import Unreadable
 from tablecron.ledger.table import first_rows, readable
 from tablecron.messaging.bundles import DEEP
 from tablecron.messaging.wake_messages import WakeMessage, message_for
@@ -143,7 +145,8 @@ class Stager:
             await liveness.rest(len(page.rows) * len(self._partitions) / ROWS_A_SECOND)
 
         async def read(key: Key) -> None:
-            found[key] = await deployment.entry(key)
+            with suppress(Unreadable):  # The rescuer reports it once it is overdue.
+                found[key] = await deployment.entry(key)
 
         await (read(*left.values()) if len(left) == 1 else each(left.values(), read, self._at_once))
         return found

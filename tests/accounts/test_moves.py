@@ -6,29 +6,12 @@ from itertools import pairwise
 
 import pytest
 
-from tablecron import Conflict, NotFound, StorageError, aio
+from tablecron import Conflict, NotFound, StorageError
 from tablecron.storage.base import Write
 from tablecron_testkit.memory import default_gate
-from tests.support.accounts import account, admin, traces
+from tests.support.accounts import account, admin, move, settled_in_home, traces, until_step
 from tests.support.clients import client_of, everything
 from tests.support.pool import SCHEDULES, virtual
-
-
-async def settled_in_home(pool):
-    acme = pool.client.for_tenant("acme")
-    await acme.schedules.create("nightly", task="note", schedule="daily at 02:00")
-    await pool.add_accounts("b", "c")
-    pool.start()
-    return acme
-
-
-async def until_step(pool, step):
-    while not any(one.step == step for info in await admin(pool).accounts() for one in info.moving):
-        await asyncio.sleep(0.05)
-
-
-def move(pool, to="b", gate=default_gate, **options):
-    return asyncio.create_task(aio.Admin(client_of(pool, gate)).move_tenant("acme", to=to, **options))
 
 
 @virtual

@@ -9,12 +9,12 @@ from tablecron.storage.base import Unavailable
 from tablecron_testkit.memory import default_gate
 
 
-def client_of(pool, gate=None, **options):
+def client_of(pool, gate=None, seed=1, **options):
     """With a `gate`, the client has a connection of its own."""
     deployment = pool.deployment
     if gate:
         storage = pool.account.connect(gate)
-        deployment = Deployment(storage, "tablecron", clock=Clock(pool.now), random=Random(1))
+        deployment = Deployment(storage, "tablecron", clock=Clock(pool.now), random=Random(seed))
     return aio.Client._over(deployment, **options)
 
 

@@ -10,14 +10,14 @@ from typing import TypeVar
 from tablecron.admin import controls
 from tablecron.engine.deployment import Deployment
 from tablecron.engine.fence import ALONE_FOR
-from tablecron.engine.places import AWAY_AFTER, any_row
+from tablecron.engine.places import AWAY_AFTER, any_row, locate, unless_away
 from tablecron.errors import Conflict, NotFound, ScheduleError, StorageError
 from tablecron.ledger import kinds
 from tablecron.model.accounts import FORMAT, HOME, MAX_ACCOUNTS, MoveStep, read_account
 from tablecron.model.layout import PARTITIONS, Layout
 from tablecron.model.values import shown, suggestion
 from tablecron.runtime.retries import all_of
-from tablecron.storage.base import Query
+from tablecron.storage.base import Query, Storage
 from tablecron.storage.merged import MergedStorage
 
 T = TypeVar("T")
@@ -77,12 +77,25 @@ async def in_each(home: Deployment, work: Callable[[Deployment], Awaitable[T]]) 
     return await all_of(map(within, names(home)))
 
 
+async def tell_each(home: Deployment, work: Callable[[Deployment], Awaitable[object]]) -> None:
+    """For what `add_account` copies from home: an account that was added meanwhile may have missed it."""
+    told: tuple[str, ...] = ()
+    while told != names(home):
+        told = names(home)
+        await in_each(home, work)
+        await home.retry(home.layout_row.read)
+
+
 def merged(accounts: Sequence[Deployment]) -> Deployment:
     """For reading across tenants: its tables and blobs are those of all these accounts."""
     home = accounts[0].home
     if list(accounts) == [home]:
         return home
-    storage = MergedStorage([account.storage for account in accounts])
+
+    async def owner(tenant: str) -> Storage:
+        return (await unless_away(locate(home, tenant), home)).storage
+
+    storage = MergedStorage([account.storage for account in accounts], f"{home.namespace}Schedules", owner)
     whole = Deployment(storage, home.namespace, clock=home.clock, random=home.random, home=home)
     whole.accounts = accounts
     lost_at = max(filter(None, (account.layout.lost_at for account in accounts)), default=None)

@@ -70,13 +70,15 @@ class Purge:
         return any(moves) or await locate(self._deployment, self._tenant) is not self._deployment
 
     async def _pass(self) -> int:
-        own, home = self._tenant, self._deployment.home
+        """In every account: a row may have been typed into the wrong one, or have landed after a move."""
+        home = self._deployment.home
+        found = sum(await accounts.in_each(home, lambda account: Purge(account, self._tenant)._own_rows()))
+        found += await self._everywhere(kinds.WAITERS.of(None), self._shared_waiters, home)
+        return found + await self._everywhere(kinds.LOCKS.of(None), self._shared_locks, home, Held="1")
 
-        async def delete_schedules(account: Deployment) -> int:
-            """In every account, since a row may have been typed into the wrong one."""
-            return await self._drain(account.schedules, Query(own), partial(_delete_rows, account.schedules))
-
-        found = sum(await accounts.in_each(home, delete_schedules))
+    async def _own_rows(self) -> int:
+        own, schedules = self._tenant, self._deployment.schedules
+        found = await self._drain(schedules, Query(own), partial(_delete_rows, schedules))
         while states := await self._everywhere(kinds.STATES.of(own), self._states):
             found += states
             await asyncio.sleep(_CLAIM_POLL)
@@ -85,8 +87,7 @@ class Purge:
             if kind.by_tenant and kind is not kinds.STATES:
                 erase = special.get(kind, partial(_delete_rows, self._ledger))
                 found += await self._everywhere(kind.of(own), erase)
-        found += await self._everywhere(kinds.WAITERS.of(None), self._shared_waiters, home)
-        return found + await self._everywhere(kinds.LOCKS.of(None), self._shared_locks, home, Held="1")
+        return found
 
     async def _blobs(self) -> None:
         """After the rows, so that no run is left to miss one."""

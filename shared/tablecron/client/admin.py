@@ -123,12 +123,12 @@ class Admin:
     async def pause(self, *, queue: str | None = None, task: TaskRef | None = None) -> None:
         """Once this has returned, no run of that queue, or of that task, starts in any tenant. They wait."""
         paused = _read_paused(queue, task)
-        await accounts.in_each(await self._connection.home(), lambda one: controls.pause(one, *paused))
+        await accounts.tell_each(await self._connection.home(), lambda one: controls.pause(one, *paused))
 
     async def resume(self, *, queue: str | None = None, task: TaskRef | None = None) -> None:
         """Start the runs that waited."""
         paused = _read_paused(queue, task)
-        await accounts.in_each(await self._connection.home(), lambda one: controls.resume(one, *paused))
+        await accounts.tell_each(await self._connection.home(), lambda one: controls.resume(one, *paused))
 
     async def accounts(self) -> list[AccountInfo]:
         """Each storage account, home first: whether it answers, and which tenants are moving out of it."""

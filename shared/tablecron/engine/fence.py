@@ -39,7 +39,7 @@ class Moving(StorageError):
             else f"the tenant {shown(tenant)} is moving to another account; try again, and if the move was "
             "cut short, run `tablecron tenants move` again"
         )
-        self.has_left = has_left
+        self.tenant, self.has_left = tenant, has_left
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +82,18 @@ class Fence:
             if (move := await self.move(key.tenant)) and move.step == "draining":
                 raise Moving(key.tenant)
             await self.check(key)
+
+    async def has_left(self, tenant: str) -> bool:
+        """Whether the tenant's last move out of here has ended, and none back has begun."""
+        if not (self._ledger.layout.has_others and (await self.moves()).ended):
+            return False
+        elsewhere = await self.place(tenant) not in (None, self._account)
+        return elsewhere and not await self.move(tenant, 0) and await self.place(tenant) != self._account
+
+    async def is_closed(self, tenant: str, age: float = FRESH_FOR) -> bool:
+        """Whether a move keeps the tenant's runs from starting here. Its mover wakes them afterwards."""
+        move = await self.move(tenant, age) if self._ledger.layout.has_others else None
+        return move is not None and move.step != "preparing"
 
     async def move(self, tenant: str, age: float = FRESH_FOR) -> Move | None:
         return (await self.moves(age)).of(tenant)

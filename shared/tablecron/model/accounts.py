@@ -41,6 +41,7 @@ class Move:
     step: MoveStep  # How far it has got. Only the source's copy is kept up to date.
     since: datetime  # When it began.
     copied_from: datetime | None = None  # A schedule row that was written since may differ from its copy.
+    deleted_through: str | None = None  # The mover has deleted no schedule row beyond this id.
     unknown: Unknown = unknown_fields()
 
 

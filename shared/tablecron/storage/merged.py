@@ -1,7 +1,8 @@
 """Several accounts' tables and blobs as one, for reading: what lists across tenants go through."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import TypeVar
@@ -23,19 +24,21 @@ from tablecron.storage.base import (
 from tablecron.storage.tokens import decode_token, encode_token
 
 T = TypeVar("T")
+Owner = Callable[[str], Awaitable[Storage]]
 
 _LEAST_SHARE = 256
 _ONE_ACCOUNT = "this needs one account, and was asked of all"
 
 
 class MergedStorage:
-    """The accounts stay their owner's to close."""
+    """It closes no account. `owner` says which has the true rows of a partition of the table `owned`."""
 
-    def __init__(self, accounts: Sequence[Storage]) -> None:
+    def __init__(self, accounts: Sequence[Storage], owned: str, owner: Owner) -> None:
         self._accounts = accounts
+        self._owners = {owned: owner}
 
     def table(self, name: str) -> Table:
-        return _MergedTable([account.table(name) for account in self._accounts])
+        return _MergedTable({one: one.table(name) for one in self._accounts}, self._owners.get(name))
 
     def blobs(self, container: str) -> Blobs:
         return _MergedBlobs([account.blobs(container) for account in self._accounts])
@@ -60,14 +63,16 @@ class MergedStorage:
 
 
 class _MergedTable:
-    """Of a row that two accounts have, as during a move, it shows the later written."""
+    """Of a row that two accounts have, as during a move, it shows the owner's, or else the later."""
 
-    def __init__(self, tables: Sequence[Table]) -> None:
+    def __init__(self, tables: dict[Storage, Table], owner: Owner | None) -> None:
         self._tables = tables
+        self._owner = owner
 
     async def get(self, partition: str, key: str) -> Row | None:
-        rows = await _all(table.get(partition, key) for table in self._tables)
-        return max(filter(None, rows), key=lambda row: row.timestamp, default=None)
+        rows = await _all(table.get(partition, key) for table in self._tables.values())
+        copies = {account: row for account, row in zip(self._tables, rows, strict=True) if row}
+        return await self._true_one(copies) if copies else None
 
     async def write(self, partition: str, writes: Sequence[Write]) -> list[str]:
         raise Rejected(_ONE_ACCOUNT)
@@ -78,14 +83,25 @@ class _MergedTable:
         if last and any(map(key_problem, last)):
             raise Rejected("the token was not given out by this list")
         share = min(limit, max(limit // len(self._tables), _LEAST_SHARE))
-        found = await _all(_rows_after(table, query, last, share) for table in self._tables)
+        found = await _all(_rows_after(table, query, last, share) for table in self._tables.values())
         # Beyond the first account to have stopped, rows may be missing.
         end = min((_order(rows[-1]) for rows, has_more in found if has_more), default=None)
-        by_age = sorted((row for rows, _ in found for row in rows), key=lambda row: row.timestamp)
-        newest = {_order(row): row for row in by_age}
-        rows = [newest[place] for place in sorted(newest) if end is None or place <= end][:limit]
-        is_last = end is None and len(rows) == len(newest)
+        copies = defaultdict[tuple[str, str], dict[Storage, Row]](dict)
+        for account, (rows, _) in zip(self._tables, found, strict=True):
+            for row in rows:
+                copies[_order(row)][account] = row
+        places = [place for place in sorted(copies) if end is None or place <= end][:limit]
+        rows = [await self._true_one(copies[place]) for place in places]
+        is_last = end is None and len(rows) == len(copies)
         return RowPage(rows, None if is_last else encode_token(rows[-1].partition, rows[-1].key))
+
+    async def _true_one(self, copies: dict[Storage, Row]) -> Row:
+        later = max(copies.values(), key=lambda row: row.timestamp)
+        return (
+            copies.get(await self._owner(later.partition), later)
+            if self._owner and len(copies) > 1
+            else later
+        )
 
 
 async def _rows_after(

@@ -74,7 +74,9 @@ class Attempt:
     async def run(self, *, has_slot: bool) -> None:
         """Returns once the claim has ended."""
         try:
-            if not has_slot:
+            # The claim may have been slow, and have landed after a mover looked for claims.
+            fence = self._worker.deployment.fence
+            if not has_slot or await fence.is_closed(self._keeper.key.tenant):
                 await self._wait(None)
             elif start := await self._keeper.apply(attempts.confirm):
                 self._holds = holds = Holds(self._worker.deployment, self._keeper, start)

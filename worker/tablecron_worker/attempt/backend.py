@@ -41,7 +41,7 @@ class WorkerBackend(TenantJobs):
     async def send(self, queue: str, text: str, hidden_for: int) -> None:
         if queue.startswith(f"{self._deployment.namespace.lower()}-"):
             raise Fail(f"the queue {queue} is in tablecron's own namespace")
-        await self._deployment.storage.queue(queue).send(text, hidden_for=hidden_for)
+        await self._deployment.home.storage.queue(queue).send(text, hidden_for=hidden_for)
 
     async def enqueue(self, request: JobRequest, unsent: jobs.Unsent | None = None) -> Enqueued:
         """The job's token comes from the run and the request, so every attempt arrives at the same run."""

@@ -35,7 +35,6 @@ log = logging.getLogger("tablecron.worker")
 _NEAR = EARLY + 1.5
 _RUNNER_TIMEOUT = 2.0
 _NEWER_FORMAT_REST = 60
-_MOVING_REST = 3
 # A run in quarantine looks for an idle worker this long, and then accepts neighbours.
 _QUARANTINE_TIMEOUT = 600.0
 _REREAD_FOR = 5.0
@@ -60,11 +59,15 @@ class Delivery:
 
     async def run(self) -> None:
         """After any failure the message is left to show again, and the state says what is still to do."""
+        received_at = monotonic()
         try:
             try:
                 await self._handle(wake_messages.decode(self.receipt.message.text))
-            except Moving as moving:  # Its mover sends another message in the new account.
-                await (self.receipt.delete() if moving.has_left else self.receipt.hide(_MOVING_REST))
+            except Moving as moving:
+                # The mover sends another message when it is done, unless this one is that message.
+                age, fence = monotonic() - received_at, self._deployment.fence
+                comes_again = moving.has_left or await fence.is_closed(moving.tenant, age)
+                await (self.receipt.delete() if comes_again else self.receipt.hide(1))
             except NewerFormat as error:
                 log.warning("Leaving a wake message for another node: %s", error)
                 await self.receipt.hide(_NEWER_FORMAT_REST)

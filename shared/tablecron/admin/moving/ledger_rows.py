@@ -25,7 +25,21 @@ _OWN = [kind for kind in kinds.KINDS if kind.by_tenant]
 
 
 async def copy_history(record: Record) -> None:
-    await all_of(_copy_history(record, partition, None, None) for partition in PARTITIONS)
+    """And the jobs that have ended, which are most of a tenant's states."""
+
+    async def copy(partition: str) -> None:
+        await _copy_history(record, partition, None, None)
+        query = _query(record, kinds.STATES, partition)
+        async for page in record.source.pages(record.source.ledger.table, query, _PAGE):
+            ended = (row for row in page if not is_live(row))
+            await all_of(_replace(record, record.target, kinds.STATES, None, row) for row in ended)
+
+    await all_of(map(copy, PARTITIONS))
+
+
+def is_live(row: Row) -> bool:
+    """Whether a state may have a run or a wake time."""
+    return "Live" in row.columns or keys.is_schedule(row.key)
 
 
 async def copy_all(record: Record, history_since: datetime) -> None:

@@ -1,6 +1,7 @@
 """Copies a moving tenant's schedule rows, and deletes them. No fence stops a hand edit, so those follow."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
@@ -9,11 +10,12 @@ from tablecron.engine.deployment import Deployment
 from tablecron.engine.moved_rows import copy_of, is_copy
 from tablecron.errors import Conflict
 from tablecron.model.values import shown
-from tablecron.row import Row
+from tablecron.row import Row, code_units
 from tablecron.runtime.retries import all_of
 from tablecron.storage.base import Query, Unavailable, Write
 
 _AT_ONCE = 32
+_DELETED_TOGETHER = 100
 _VISIBLE_WITHIN = timedelta(seconds=10)  # Of its Timestamp, for a write.
 
 
@@ -55,8 +57,24 @@ class ScheduleRows:
 
         await for_each_row(self._target, self._tenant, delete)
 
+    async def recall_copies(self) -> None:
+        """For a mover that takes over: of these, any that has no original was deleted by hand."""
+        through = code_units(self._record.move.deleted_through or "")
+        async for row in self._target.rows(self._target.schedules, Query(self._tenant)):
+            if self._is_copy(row) and code_units(row.key) > through:
+                self._copied.add(row.key)
+
     async def delete_originals(self) -> None:
         """Until a pass finds none, so that a late edit is copied too, and so is a late deletion."""
+        record, ahead = self._record, sorted(self._copied, key=code_units, reverse=True)
+        async for page in self._source.pages(self._source.schedules, Query(self._tenant), _DELETED_TOGETHER):
+            if page and code_units(last := page[-1].key) > code_units(record.move.deleted_through or ""):
+                there = {row.key for row in page}
+                while ahead and code_units(ahead[-1]) <= code_units(last):
+                    if (id := ahead.pop()) not in there:
+                        await self._delete_copy(id)
+                await record.save(replace(record.move, deleted_through=last))
+            await all_of(map(self._delete_original, page))
         while await for_each_row(self._source, self._tenant, self._delete_original):
             pass
         for id in sorted(self._copied):

@@ -14,6 +14,7 @@ from tablecron.admin.moving.schedules import ScheduleRows, for_each_row
 from tablecron.engine import quotas
 from tablecron.engine.deployment import Deployment
 from tablecron.engine.fence import FRESH_FOR, GOOD_FOR
+from tablecron.engine.nodes import GONE_AFTER, live_nodes
 from tablecron.engine.places import locate_for_writing, put_place, unless_away
 from tablecron.engine.transactions import apply, dispatch_all
 from tablecron.errors import Conflict, TablecronError
@@ -63,13 +64,15 @@ async def move_tenant(
         report(f"Taking over the move from {move.source} to {move.target}.")
         await asyncio.sleep(GOOD_FOR + _MARGIN)  # Its last mover may be alive.
         if record.move.step == "deleting":
-            await _finish(record, ScheduleRows(record), report)
+            await (rows := ScheduleRows(record)).recall_copies()
+            await _finish(record, rows, report)
         elif move.target == target.name:
             await _move(record, wait, report)
         else:
             await _call_off(record)
     source = await locate_for_writing(home, tenant, prefer=target.name)
     if source is not target:
+        await _wait_for_nodes(source, target, report)
         move = Move(tenant, source.name, target.name, home.token(), home.token(), "preparing", now)
         await (record := Record(home, move)).begin()
         await _move(record, wait, report)
@@ -86,6 +89,24 @@ async def _unfinished(home: Deployment, tenant: str) -> list[Move]:
     return sorted(filter(None, found), key=lambda move: move.since)
 
 
+async def _wait_for_nodes(source: Deployment, target: Deployment, report: Report) -> None:
+    """Nodes join a new account at their next heartbeat, if they may."""
+
+    async def roles(account: Deployment) -> set[str]:
+        return {role for node, _ in await account.retry(partial(live_nodes, account)) for role in node.roles}
+
+    needed, ends = await roles(source), monotonic() + GONE_AFTER.total_seconds()
+    if needed - await roles(target):
+        report(f"Waiting for nodes to serve {target.name}.")
+    while missing := needed - await roles(target):
+        if monotonic() >= ends:
+            raise Conflict(
+                f"no {min(missing)} serves the account {target.name}, so the tenant stays in {source.name}; "
+                f"check the nodes' --accounts, and that they can sign in to it"
+            )
+        await asyncio.sleep(_CLAIM_POLL)
+
+
 async def _move(record: Record, wait: float, report: Report) -> None:
     rows = ScheduleRows(record)
     try:
@@ -96,6 +117,8 @@ async def _move(record: Record, wait: float, report: Report) -> None:
             await (_call_off(record) if isinstance(error, Conflict) else _reopen(record))
         raise
     await record.step("deleting")
+    # Until readers go to the target, and its nodes have forgotten that the tenant had no limits there.
+    await asyncio.sleep(FRESH_FOR + 2 * _MARGIN)
     await _finish(record, rows, report)
 
 
@@ -187,7 +210,7 @@ async def _wait_for_claims(record: Record, wait: float) -> None:
             raise Conflict(
                 f"the tenant {shown(record.tenant)} stays in {source.name}, since after {span(wait)} it "
                 f"still had {counted(len(claimed), 'task')} running, such as {shown(claimed[0].key.id)}; "
-                "try again later, or wait longer"
+                "try again later, or wait longer, unless it waits for another run of the tenant's"
             )
         await record.check()
         await asyncio.sleep(_CLAIM_POLL)
@@ -204,7 +227,7 @@ async def _refresh_edited(account: Deployment, tenant: str) -> None:
 
 async def _wake(account: Deployment, tenant: str) -> None:
     """Do what the fence kept others from: send messages, and wake those whose turn may have come."""
-    if await account.fence.place(tenant) != account.name or await _is_closed(account, tenant):
+    if await account.fence.place(tenant) != account.name or await account.fence.is_closed(tenant):
         return  # It has moved on, and its next mover does this.
     unsent = list[LedgerEntry]()
     for entry in await _live(account, tenant):
@@ -219,20 +242,13 @@ async def _wake(account: Deployment, tenant: str) -> None:
     await _refresh_edited(account, tenant)
 
 
-async def _is_closed(account: Deployment, tenant: str) -> bool:
-    move = await account.fence.move(tenant)
-    return move is not None and move.step != "preparing"
-
-
 async def _live(account: Deployment, tenant: str) -> list[LedgerEntry]:
-    """The tenant's states that have a run or a wake time."""
-
     async def within(partition: str) -> list[LedgerEntry]:
         rows = account.rows(account.ledger.table, keys.under(partition, kinds.STATES.of(tenant)))
         return [
             LedgerEntry(state, row.etag, row.timestamp)
             async for row in rows
-            if ("Live" in row.columns or keys.is_schedule(row.key)) and (state := readable(State, row))
+            if ledger_rows.is_live(row) and (state := readable(State, row))
         ]
 
     return [entry for found in await all_of(map(within, PARTITIONS)) for entry in found]
