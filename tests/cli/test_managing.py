@@ -1,5 +1,6 @@
 """`schedules`, `enqueue`, `runs`, `history`, `locks` and `tenants`, on Azurite."""
 
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -164,6 +165,7 @@ def test_failures_are_shown_and_retried_and_a_dead_holders_lock_is_not_shown(cli
     assert cli.json("locks", "--tenant=other") == []
     worker.kill()
     site.wait_until(lambda: cli.json("locks") == [])
+    time.sleep(2)  # Each command reads the service's clock anew, to within a second.
     assert cli.json("runs", "get", holder, "--tenant=acme")["lost"]
     for args in (["get", holder], ["list"]):
         assert " lost" in cli("runs", *args, "--tenant=acme").out

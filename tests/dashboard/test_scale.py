@@ -108,7 +108,7 @@ def crowd_batches(account):
 
 
 async def test_every_page_makes_few_requests_and_scans_little():
-    account = await asyncio.to_thread(story.told, 2, story.eventful)
+    account = await asyncio.to_thread(story.told, 2, story.eventful, claim_seconds=900)
     crowd_locks(account)
     crowd_batches(account)
     crowd(account)

@@ -53,6 +53,22 @@ async def test_the_odd_refusal_slows_nothing(pool):
 
 
 @virtual
+async def test_refusals_that_come_at_any_load_barely_slow_a_worker(pool):
+    async def seconds_to_drain(refuses):
+        await pool.client.enqueue_many([{"task": "note"}] * 600)
+        machine, began_at, goal = pool.start("worker"), monotonic(), len(pool.calls) + 570
+        machine.gate = Azure(refuses=refuses).process()
+        while len(pool.calls) < goal:
+            await asyncio.sleep(0.01)
+        took = monotonic() - began_at
+        await asyncio.sleep(40)
+        await machine.stop()
+        return took
+
+    assert await seconds_to_drain(0.06) < 1.4 * await seconds_to_drain(0)
+
+
+@virtual
 async def test_a_retry_waits_its_turn_no_longer_than_its_timeout(pool):
     throttle = Throttle()
 

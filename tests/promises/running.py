@@ -20,6 +20,7 @@ from urllib.parse import urljoin, urlsplit
 from azure.storage.queue import QueueClient
 from prometheus_client.parser import text_string_to_metric_families
 
+from tablecron_cli.azurite import Azurite
 from tablecron_cli.main import run
 from tests.support.processes import Site
 
@@ -73,9 +74,13 @@ JSON_COMMANDS = {
     "pause": ["--task nothing"],
     "resume": ["--task nothing"],
     "tenants purge": ["nobody --yes"],
+    "accounts": [""],
+    "tenants move": ["nobody --to home"],
+    "accounts add": ["second"],
 }
 # The keys inside these are the user's own.
 _USERS_KEYS = ("args", "result", "columns", "queues", "by_queue", "by_tenant", "refused")
+_SECOND = "TABLECRON_CONNECTION_STRING_SECOND"
 _TOKEN = "a-token-for-the-dashboard"
 _APP = """
     import logging
@@ -102,7 +107,9 @@ _APP = """
 
 def running_names(azurite, folder, listed):
     """A server does not list its routes, so this tries those in `listed` and those that pages link to."""
-    with Site(azurite, f"t{uuid.uuid4().hex[:15]}", folder, TABLECRON_CLAIM_SECONDS=30) as site:
+    namespace = f"t{uuid.uuid4().hex[:15]}"
+    with Azurite() as second, Site(azurite, namespace, folder, TABLECRON_CLAIM_SECONDS=30) as site:
+        site.environment[_SECOND] = second.connection_string
         site.write_app(_APP)
         node = site.start("serve", "--http-port=0")
         dashboard = site.start("dashboard", "--port=0", TABLECRON_DASHBOARD_TOKEN=_TOKEN)
@@ -154,6 +161,7 @@ def _command(site, *args):
     """What a command prints on stdout and stderr. It runs in this process, which is far quicker."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("TABLECRON_")}
     storage = {"TABLECRON_CONNECTION_STRING": site.connection_string, "TABLECRON_NAMESPACE": site.namespace}
+    storage[_SECOND] = site.environment[_SECOND]
     with (
         mock.patch.dict(os.environ, kept | storage, clear=True),
         mock.patch("tablecron.engine.controls.GOOD_FOR", 0),  # Or each pause would take seconds.

@@ -9,6 +9,7 @@ import pytest
 from tablecron.admin.why.answers import Answer
 from tablecron.admin.why.waiting import LiveState
 from tablecron.engine import large_values, transactions
+from tablecron.engine.locks import Locks
 from tablecron.engine.members import Members
 from tablecron.ledger import kinds, table
 from tablecron.model.jobs import Enqueued
@@ -164,8 +165,12 @@ def the_purge_of_history(patch):
     patch(kinds, "KINDS", tuple(kind for kind in kinds.KINDS if kind is not kinds.HISTORY))
 
 
+class _Unheld(Locks):
+    is_held = never
+
+
 def the_look_for_holders_before_pruning_a_lock(patch):
-    patch(pruner, "is_still_held", nothing)
+    patch(pruner, "locks_of", lambda deployment: _Unheld(deployment, transactions.apply))
 
 
 def finishing_the_undoing_before_a_retry(patch):
@@ -241,8 +246,19 @@ def the_overflow_tiers(patch):
     patch("tablecron.messaging.tiers.TierChooser._has_rivals", never)
 
 
+def holding_back_a_moving_tenants_runs(patch):
+    for name in ("check_start", "is_closed"):
+        patch(f"tablecron.engine.fence.Fence.{name}", never)
+
+
+def waiting_for_a_moving_tenants_tasks(patch):
+    patch("tablecron.admin.moving.steps._wait_for_claims", never)
+
+
 # Each guard's removal, how the checker's objection begins, and the kinds of work and fault that provoke it.
 GUARDS = {
+    holding_back_a_moving_tenants_runs: ("G2 an_attempt_is_lost", ["accounts", "moves", "jobs", "long runs"]),
+    waiting_for_a_moving_tenants_tasks: ("G2 an_attempt_is_lost", ["accounts", "moves", "jobs", "long runs"]),
     outlasting_the_copies_of_a_pause: ("G10 nothing_starts", ["pauses"]),
     waiting_until_every_node_has_heard: ("G10 nothing_starts", ["pauses"]),
     the_tenants_permit: ("G10 a_tenants_concurrency", ["tenants", "long runs"]),

@@ -306,7 +306,8 @@ class World:
         await asyncio.sleep(1)  # For an ambush that has been sprung.
         self.trace("the faults stop")
         for process in self._processes:
-            process.trap = None
+            if self.accounts.kill_at is None or process is not self.accounts.mover:
+                process.trap = None
         for node in self.nodes:
             if node.outdated:
                 node.terminate()

@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tablecron import aio
+from tablecron.admin.accounts import merged
 from tablecron.engine.deployment import Deployment
 from tablecron.errors import NotFound
 from tablecron.model.ids import DEFAULT_TENANT
@@ -58,6 +59,10 @@ class Visit:
     async def deployment(self, tenant: str | None = None) -> Deployment:
         """All accounts as one, or else the tenant's. Its clock and layout have lately been read."""
         return await self.whole_client()._connection.reading(tenant)
+
+    async def with_home(self, tenant: str) -> Deployment:
+        """The tenant's account and home as one, since home has the locks that all tenants share."""
+        return merged(list(dict.fromkeys([await self.home(), await self.deployment(tenant)])))
 
     async def home(self) -> Deployment:
         return await self.whole_client()._connection.home()

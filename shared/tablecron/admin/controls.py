@@ -56,11 +56,6 @@ class Limits:
     paused_at: datetime | None
     account: str = HOME  # Where it lives.
 
-    @classmethod
-    def of(cls, it: Tenant, account: Deployment) -> "Limits":
-        limits = it.concurrency, it.rate, it.priority, it.max_schedules, it.shortest_interval
-        return cls(it.name, *limits, it.paused_at is not None, it.paused_at, account.name)
-
 
 @dataclass(frozen=True, slots=True)
 class AllPauses:
@@ -74,9 +69,7 @@ class AllPauses:
 
 async def read_limits(deployment: Deployment, tenant: str) -> Limits:
     where = keys.tenant(kinds.TENANTS, tenant)
-    return Limits.of(
-        (await deployment.retry(partial(_read, deployment, where, Tenant(tenant))))[0], deployment
-    )
+    return _limits((await deployment.retry(partial(_read, deployment, where, Tenant(tenant))))[0], deployment)
 
 
 async def read_pauses(deployment: Deployment) -> AllPauses:
@@ -104,7 +97,7 @@ async def set_limits(deployment: Deployment, tenant: str, changes: Mapping[str, 
         await _wake(deployment, tenant, ["tenant"])
     if any(name in changes and (getattr(old, name), changes[name]) != (None, None) for name in _QUOTAS):
         await _show_breaches(deployment, tenant)
-    return Limits.of(new, deployment)
+    return _limits(new, deployment)
 
 
 async def pause_tenant(deployment: Deployment, tenant: str) -> Limits:
@@ -113,7 +106,7 @@ async def pause_tenant(deployment: Deployment, tenant: str) -> Limits:
 
     _, new = await _change_tenant(deployment, tenant, "a pause", pause)
     await deployment.controls.outlast_copies()
-    return Limits.of(new, deployment)
+    return _limits(new, deployment)
 
 
 async def resume_tenant(deployment: Deployment, tenant: str) -> Limits:
@@ -124,7 +117,7 @@ async def resume_tenant(deployment: Deployment, tenant: str) -> Limits:
     if new.resumed_at:
         await deployment.controls.outlast_copies()
         await _wake(deployment, tenant, ["paused"])
-    return Limits.of(new, deployment)
+    return _limits(new, deployment)
 
 
 async def pause(deployment: Deployment, kind: Paused, name: str) -> None:
@@ -170,6 +163,11 @@ async def tell_workers(deployment: Deployment, queues: Collection[str] | None = 
     for queue in sorted(queues):
         main = deployment.storage.queue(queue_name(deployment.namespace, queue, "main", 0))
         await deployment.retry(partial(main.send, REREAD_LAYOUT))
+
+
+def _limits(it: Tenant, account: Deployment) -> Limits:
+    limits = it.concurrency, it.rate, it.priority, it.max_schedules, it.shortest_interval
+    return Limits(it.name, *limits, it.paused_at is not None, it.paused_at, account.name)
 
 
 def _with(pauses: Pauses, kind: Paused, names: set[str]) -> Pauses:

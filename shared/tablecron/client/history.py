@@ -30,6 +30,7 @@ from tablecron.views import HistoryEntry, Page
 
 Since = datetime | timedelta | str
 
+_REREAD = 4  # A page of the timeline begins a little before the last one ended.
 _FEWEST_ROWS = 100
 
 
@@ -84,8 +85,9 @@ async def newest_records(
         if timeline_from:
             prefix = kinds.TIMELINE.prefix if tenant is None else kinds.TIMELINE.of(tenant)
             start = prefix + (newest.first_copied_age if tenant else "")
+            size = newest.size + _REREAD
             await all_of(
-                _search(deployment, at, prefix, start, newest.size, newest.offer_copies) for at in PARTITIONS
+                _search(deployment, at, prefix, start, size, newest.offer_copies) for at in PARTITIONS
             )
         if newest.go_on_before_the_timeline():
             prefix = kinds.HISTORY.prefix if tenant is None else kinds.HISTORY.of(tenant)
@@ -139,16 +141,14 @@ class _Newest:
 
     def offer_copies(self, row: Row) -> str:
         """Likewise for a row of the timeline."""
-        kind, tenant, age, rest = row.key.split(".", 3)
+        kind, tenant, age, unique, _ = row.key.split(".", 4)
         prefix = f"{kind}.{tenant}."
         is_wanted = self.first_copied_age <= age <= min(self._last, self._last_copied)
         for record in copies.records if is_wanted and (copies := readable(TimelineRow, row)) else ():
-            place = (
-                f"{keys.age(record.ended_at)}.{rest.partition('.')[0]}.{group_of(record.tenant, record.id)}"
-            )
+            place = f"{keys.age(record.ended_at)}.{unique}.{group_of(record.tenant, record.id)}"
             if self._first <= place <= min(self._last, self._last_copied):
                 self._add(place, record)
-        goes_on = age < min(self._last, self._last_copied)
+        goes_on = f"{age}.{unique}.~" < min(self._last, self._last_copied)
         return max(f"{row.key}!", prefix + self.first_copied_age) if goes_on else f"{prefix}~"
 
     def _add(self, place: str, record: HistoryRecord) -> None:

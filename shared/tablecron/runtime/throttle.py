@@ -78,6 +78,11 @@ class Throttle:
             used = min(self._rate, max(self._turns, self._earlier_turns) / _WINDOW)
             self._rate, self._calm = max(SLOWEST, used * (1 - self._refusals / requests / 2)), 0
             elapsed -= _WINDOW
+        elif self._refusals > _TOLERATED * requests and elapsed < _CALM_WINDOWS * _WINDOW:
+            # Too few to tell from chance, so they count again with the next window's.
+            self._window_began, self._earlier_turns, self._turns = now, self._turns, 0
+            self._answers, self._refusals = self._answers * 3 // 4, self._refusals * 3 // 4
+            return
         for _ in range(int(min(elapsed / _WINDOW, _CALM_WINDOWS))):
             self._calm += 1
             self._rate = self._rate * (1 + self._calm / 20) if self._calm < _CALM_WINDOWS else math.inf

@@ -54,7 +54,7 @@ async def run(visit: Visitor) -> Response:
     logs, more = await client.logs(found), len(attempts) == _MOST_ATTEMPTS
     locks, more_locks = list[LockName](), False
     if visit.access.all_tenants:
-        locks, more_locks = await locks_of_run(await visit.deployment(), found)
+        locks, more_locks = await locks_of_run(await visit.with_home(found.tenant), found)
     return visit.render(
         "run.html",
         run=found,
