@@ -26,6 +26,7 @@ _BLOCKS = {
 _COMMANDS = {
     _SIGNS_IN: _ASKS_FOR_A_TOKEN,
     r"--(http-)?host\b": "tests listen on loopback only",
+    r"^tablecron (accounts add|tenants move)": "tests/end_to_end/test_two_accounts.py has a second account",
     r"^tablecron demo$": "tests/end_to_end/test_demo.py takes the whole tour",
 }
 

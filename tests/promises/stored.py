@@ -13,6 +13,8 @@ from pathlib import Path
 from tablecron import Fail, aio
 from tablecron.admin.scaling import scale
 from tablecron.ledger.codec import NEWEST_FORMAT
+from tablecron.messaging.wake_messages import WakeMessage
+from tablecron.model.ids import Key
 from tablecron.storage.base import Write
 from tablecron_testkit import virtual_time
 from tests.support.pool import LEDGER, SCHEDULES, Pool, at
@@ -106,6 +108,8 @@ async def _bring_about(pool):
         await client.enqueue("polite", id=f"polite{n}")
     await client.schedules.backfill("running", at("2027-02-26 00:00"), at("2027-02-28 00:00"))
     await pool.deployment.storage.queue("tablecron-default-main").send("junk")
+    later = [(WakeMessage(Key("gone", f"s{n}"), 1, at("08:04")), "default") for n in range(17)]
+    await pool.deployment.dispatcher.send_all(later, depth=1000)  # Some share a partition, and so a bundle.
     await pool.until(CAUGHT_AT)
     node.kill()
 

@@ -36,8 +36,9 @@ def test_every_row_and_wake_message_is_read_with_nothing_dropped(path):
         body = "".join(text for name, text in item["columns"].items() if name.startswith("Body"))
         assert json.loads(codec.dump(value)) == json.loads(body)
     for item in items:
-        if "queue" in item and not item["queue"].endswith("poison"):
-            message, written = wake_messages.decode(item["text"]), json.loads(item["text"])
+        is_wake = "queue" in item and not item["queue"].endswith("poison")
+        for text in wake_messages.unbundle(item["text"]) if is_wake else ():
+            message, written = wake_messages.decode(text), json.loads(text)
             assert json.loads(wake_messages.encode(message, written["format"])) == written
 
 

@@ -21,6 +21,7 @@ _CHANGES = {
         "The ledger will keep the last 64 KiB that each failed attempt logged, unless keep_logs is none.",
         "Priorities and tenants' backlogs will use more Azure queues: give an autoscaler a rule for each of"
         " -high, -low and -alta to -altd, as it has for -main and -bulk.",
+        "In a deep backlog a message will hold up to 32 runs, so an autoscaler will count fewer messages.",
     )
 }
 _MOST_TOLD = 50

@@ -213,9 +213,9 @@ class Attempt:
         if start.run.checkpoint:
             call = replace(call, checkpoint=await self._in_time(load_checkpoint(worker.deployment, start)))
         try:
-            runner, counts = await self._in_time(
-                worker.runners.take(call.id, task, isolated=start.run.isolated)
-            )
+            taking = worker.runners.take(call.id, task, isolated=start.run.isolated)
+            is_ready = worker.runners.has_one_ready(task, isolated=start.run.isolated)
+            runner, counts = await (taking if is_ready else self._in_time(taking))
             if not await self._may_start(holds):
                 return None
             self._called, grace = start, max(worker.settings.shutdown_grace, 1)

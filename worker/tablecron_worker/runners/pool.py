@@ -105,6 +105,10 @@ class RunnerPool:
             self._spawn(self._close_when_drained(runner))
         return runner, counts
 
+    def has_one_ready(self, task: TaskSettings, *, isolated: bool) -> bool:
+        """Whether `take` would return without waiting."""
+        return not (task.isolation or isolated or all(runner.retired.is_set() for runner in self.runners))
+
     def release(self, call_id: str) -> None:
         if runner := self._taken.pop(call_id, None):
             runner.release(call_id)
