@@ -82,11 +82,14 @@ def node_for(home: Deployment, identity: Identity, plan: Plan) -> Supervisor:
             roles.append(workers[-1])
         return roles
 
-    return Supervisor(home, identity, roles_in(HOME), roles_in)
+    return Supervisor(home, identity, roles_in(HOME), roles_in, settings.account_names)
 
 
 async def _once(home: Deployment, identity: Identity, plan: Plan) -> Supervisor:
     assert plan.runners is not None
+    await home.ready()
+    if unknown := {*plan.settings.account_names} - {HOME, *home.layout.accounts}:
+        raise ConfigError(f"there is no account {min(unknown)}; `tablecron accounts` lists them")
     workers = list[Worker]()
     for name in filter(plan.settings.serves, (HOME, *home.layout.accounts)):
         await (account := home.account(name)).ready()
@@ -102,8 +105,6 @@ async def _once(home: Deployment, identity: Identity, plan: Plan) -> Supervisor:
                 beside=first,
             )
         )
-    if not workers:
-        raise ConfigError(f"the deployment has none of the accounts {plan.settings.accounts}")
     return Supervisor(home, identity, workers if len(workers) == 1 else [_UntilAllEnd(workers)])
 
 

@@ -52,10 +52,12 @@ class Supervisor:
         identity: Identity,
         roles: Sequence[Role],
         roles_in: Callable[[str], Sequence[Role]] = lambda account: (),
+        named: Sequence[str] = (),
     ) -> None:
         self.others: dict[str, Supervisor] = {}
         self.unreached: set[str] = set()  # The accounts that this process cannot sign in to.
         self._roles_in = roles_in
+        self._named = named
         self._playing: list[asyncio.Task[None]] = []
         self.deployment = deployment
         self.identity = identity
@@ -93,6 +95,8 @@ class Supervisor:
             if await wait_for(self.stopping, _RETRY):
                 return
         self.started = True
+        for name in sorted({*self._named} - {HOME, *self.deployment.layout.accounts}):
+            log.warning("There is no account %s yet to serve; `tablecron accounts` lists them", name)
         async with asyncio.TaskGroup() as group:
             beating = group.create_task(self._keep_beating(group))
             for role in self.roles:

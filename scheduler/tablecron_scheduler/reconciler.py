@@ -11,7 +11,7 @@ from itertools import cycle, islice
 from tablecron.engine import quotas
 from tablecron.engine.deployment import Deployment
 from tablecron.engine.layout import LOST
-from tablecron.engine.schedule_rows import show_if_misplaced
+from tablecron.engine.misplaced_rows import show_if_misplaced
 from tablecron.ledger.kinds import PROBLEMS
 from tablecron.ledger.table import readable
 from tablecron.model.columns import ScheduleRow
@@ -191,9 +191,9 @@ class Reconciler:
     async def _refresh(self, key: Key) -> None:
         await self._deployment.throttle.turn()
         state = await quotas.refresh(self._deployment, key, await self._known())
-        self._note_problem(key, bool(state and problem_of(state)))
-        if state is None or state.progress.row_status == "deleted":
-            await show_if_misplaced(self._deployment, key)
+        is_stateless = state is None or state.progress.row_status == "deleted"
+        is_misplaced = is_stateless and await show_if_misplaced(self._deployment, key)
+        self._note_problem(key, is_misplaced or bool(state and problem_of(state)))
 
     def _note_problem(self, key: Key, has_problem: bool) -> None:
         if not has_problem:

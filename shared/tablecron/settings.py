@@ -98,8 +98,12 @@ class Settings(BaseSettings):
     def _join_names(cls, value: object) -> object:
         return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
 
+    @property
+    def account_names(self) -> list[str]:
+        return self.accounts.lower().replace(" ", "").split(",") if self.accounts else []
+
     def serves(self, account: str) -> bool:
-        return self.accounts is None or account in self.accounts.lower().replace(" ", "").split(",")
+        return self.accounts is None or account in self.account_names
 
     @field_validator("*", mode="before")
     @classmethod

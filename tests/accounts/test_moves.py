@@ -152,7 +152,11 @@ async def test_a_move_that_was_cut_short_is_finished_called_off_or_redirected(po
         ("acme", step)
     ]
     assert (await acme.schedules.get("nightly")).id == "nightly"
-    if step != "draining":
+    if step == "draining":
+        await asyncio.sleep(4)
+        await acme.enqueue("note", id="held")
+        assert [answer.cause for answer in (await acme.why("held")).answers] == ["moving"]
+    else:
         with pytest.raises(StorageError, match="run `tablecron tenants move` again"):
             await acme.enqueue("note")
     await move(pool, to)

@@ -226,6 +226,12 @@ async def test_a_row_typed_into_the_wrong_account_says_where_its_tenant_lives(po
     findings = [one async for one in examine(pool.deployment, pool.app)]
     assert any("lives in the account b" in one.detail for one in findings)
     assert {one.account for one in findings} == {"home", "b"}
+    listed = {one.id: one.status for one in await pool.client.schedules.list_across_tenants()}
+    assert listed["wrong"] == "invalid" and (await admin(pool).status()).problems.count == 1
+    pool.delete("wrong", tenant)
+    await asyncio.sleep(120)
+    assert not (await admin(pool).status()).problems.count
+    pool.put("wrong", "every 5 seconds", tenant=tenant)
     await pool.client.for_tenant(tenant).purge()
     assert not traces(pool, "home", tenant) and not traces(pool, "b", tenant)
 

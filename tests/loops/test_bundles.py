@@ -11,7 +11,8 @@ from tablecron.ledger.codec import to_columns
 from tablecron.messaging.bundles import DEEP, bundle_size, bundles
 from tablecron.messaging.wake_messages import bundle, unbundle
 from tablecron.model.layout import Layout
-from tablecron.storage.base import Write
+from tablecron.storage.base import Throttled, Write
+from tablecron_testkit.memory import default_gate
 from tests.support.pool import LEDGER, virtual
 
 
@@ -95,6 +96,22 @@ async def test_a_dead_workers_runs_restart_with_no_leader(pool, after):
     pool.start("worker", concurrency=DEEP)
     await asyncio.sleep(120)
     assert Counter(pool.outcomes()) == {"succeeded": DEEP, "lost": 16}
+
+
+@virtual
+async def test_a_refusal_to_put_a_bundle_back_delays_nothing_for_long(pool):
+    await backlog(pool, 1000)
+    refused = []
+
+    async def gate(request, apply):
+        if request.operation == "hide" and len(refused) < 3:
+            refused.append(request)
+            raise Throttled("busy")
+        return await default_gate(request, apply)
+
+    pool.start("worker").gate = gate
+    await asyncio.sleep(20)
+    assert len(refused) == 3 and starts(pool) == {1: 1000}
 
 
 @virtual

@@ -6,6 +6,7 @@ from tests.simulation import oracle
 from tests.simulation.oracle import row_status
 
 _WAITING = {"lock", "limit", "turn", "backlog", "no_worker", "unknown_task", "no_leader", "due", "ahead"}
+_WAITING |= {"moving"}
 _LIVE = {"running", "retrying", "lost", *_WAITING}
 _ENDED = {"succeeded": "ran", "failed": "failed", "cancelled": "cancelled", "skipped": "skipped"}
 _SKIPPED_FOR = {

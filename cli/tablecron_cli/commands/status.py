@@ -76,12 +76,13 @@ async def _watch(admin: Admin, as_json: bool) -> None:
 
 def print_status(status: Status) -> None:
     leases = [lease for lease in status.leases if lease.in_use]
+    moves = "; ".join(filter(None, map(moves_out_of, status.accounts)))
     output.print_details(
         {
             "Namespace": f"{status.namespace}, at {when(status.at)}",
             "Accounts": status.accounts[1:] and ", ".join(one.name for one in status.accounts),
             "Away": "; ".join(f"{one.name}, whose tenants' runs wait: {one.problem}" for one in status.away),
-            "Moving": "; ".join(filter(None, map(moves_out_of, status.accounts))),
+            "Moving": moves and f"{moves}. If a move was cut short, run `tablecron tenants move` again.",
             **{_title(lease, leases, status): _leader(lease, status) for lease in leases},
             "Ledger": status.ledger_lost_at and f"found deleted at {when(status.ledger_lost_at)}; {LOST}",
             "Workers": _workers(status),

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, get_args
 
 from tablecron.engine.deployment import Deployment
+from tablecron.engine.misplaced_rows import says_misplaced
 from tablecron.engine.schedule_rows import needs_anchor, users_columns, version_of
 from tablecron.errors import ScheduleError
 from tablecron.ledger.codec import Unreadable
@@ -43,6 +44,8 @@ async def listed(deployment: Deployment, row: Row) -> Schedule:
         read = partial(deployment.ledger.entry, Key(row.partition, row.key))
         entry = await retry(read, deployment.random)
         state = entry.state if entry else None
+    if state is None and says_misplaced(row):
+        return _schedule(schedule_row, dict(row.columns), row.timestamp, 0, now)
     return with_state(schedule_row, state, now)
 
 

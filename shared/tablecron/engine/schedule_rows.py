@@ -6,7 +6,7 @@ A merge cannot remove a column, so one is cleared by making it blank.
 
 import re
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -32,7 +32,7 @@ from tablecron.model.values import named, shown
 from tablecron.recurrence import format_duration
 from tablecron.row import Row, Value, key_problem
 from tablecron.runtime.retries import retry
-from tablecron.storage.base import Stale, Unavailable, Write
+from tablecron.storage.base import Unavailable, Write
 from tablecron.storage.limits import MAX_COLUMNS
 from tablecron.transitions.edits import validate
 from tablecron.transitions.occurrences import rule_of
@@ -45,7 +45,6 @@ Effect = Literal["created", "changed", "unchanged"]
 # Is called with the current row before each try of a write, and raises to forbid that write.
 Guard = Callable[[Row | None], None]
 
-MISPLACED = "Its tenant lives in the account"
 _BOOKKEEPING = re.compile(r"Tc[A-Z]|(?i:tcapplied)")
 _TIMING = {"Schedule", "Timezone", "StartAt", "EndAt"}
 
@@ -130,19 +129,6 @@ async def delete_row(deployment: Deployment, key: Key, *, etag: str | None = Non
 
     await retry(attempt, deployment.random)
     await _take_effect(deployment, key)
-
-
-async def show_if_misplaced(deployment: Deployment, key: Key) -> None:
-    """Have a row that was typed into the wrong account say where its tenant lives."""
-    if not deployment.layout.has_others:
-        return
-    row = await deployment.retry(partial(deployment.schedules.get, key.tenant, key.id))
-    if row and (account := await transactions.misplaced(deployment, key)):
-        problem = f"{MISPLACED} {account}, so this row does not run; put it into that account's table."
-        if row.columns.get("Problem") != problem:
-            write = Write("merge", key.id, {"Status": "invalid", "Problem": problem}, row.etag)
-            with suppress(Stale):
-                await deployment.schedules.write(key.tenant, [write])
 
 
 def key_of(tenant: str, id: object) -> Key:

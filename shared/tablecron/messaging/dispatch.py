@@ -62,8 +62,8 @@ class Dispatcher:
             await (some[0]() if len(some) == 1 else all_of(send() for send in some))
 
     async def _send(self, queue: str, tier: Tier, text: str, wake: datetime) -> None:
-        # Workers are busy when a tier overflows, and messages that are not due would only take their room.
-        early = 0 if tier in OVERFLOW else wake_messages.EARLY
+        # When a tier overflows, workers are busy: they poll each second, and have little room to spare.
+        early = 1 if tier in OVERFLOW else wake_messages.EARLY
         width = self.ledger.layout.width_at(self.clock.now())
         name = queue_name(self.namespace, queue, tier, self.random.randrange(width))
 

@@ -20,7 +20,7 @@ from tablecron.runtime.clock import monotonic
 from tablecron.runtime.retries import FOREVER, Backoff, all_of, wait_for
 from tablecron.storage.base import MAX_MESSAGES, Message, Queue
 from tablecron_worker.fetch.notices import Notices
-from tablecron_worker.fetch.receipts import Bundle
+from tablecron_worker.fetch.receipts import Bundle, Receipt
 from tablecron_worker.fetch.slots import Slots
 from tablecron_worker.state import WorkerState
 
@@ -146,7 +146,9 @@ class Fetcher:
     async def _until_room(self) -> None:
         """While long tasks fill its slots, a worker splits bundles, so that an autoscaler sees each run."""
         bundled = [source for source in self._sources.values() if (source.bundle_size or 1) > 1]
-        if await wait_for(self._slots.changed, _SPLIT_AFTER if bundled else liveness.STUCK_AFTER / 2):
+        split_at = monotonic() + _SPLIT_AFTER
+        await wait_for(self._slots.changed, _SPLIT_AFTER if bundled else liveness.STUCK_AFTER / 2)
+        if monotonic() < split_at - _NUDGED:  # By the time, since another account's fetcher clears the event.
             return
         try:
             for source in bundled:
@@ -165,7 +167,7 @@ class Fetcher:
         await all_of(
             Bundle(deployment, source.queue, message, texts, seconds).split()
             if len(texts) > 1
-            else source.queue.hide(message, 0)
+            else Receipt(deployment, source.queue, message).hide(0)
             for message, texts in found
         )
 
@@ -240,7 +242,7 @@ class Fetcher:
                 else:
                     self._deliver(self._slots, source.queue, message, texts)
                     found += len(texts)
-            await all_of(source.queue.hide(message, 0) for message in surplus)
+            await all_of(Receipt(self._worker.deployment, source.queue, one).hide(0) for one in surplus)
             # While the notices are hidden, so that they cannot make a queue look empty.
             if notices and len(messages) == count:
                 await take(len(notices))

@@ -13,10 +13,11 @@ from tablecron.messaging import wake_messages
 from tablecron.messaging.bundles import bundles
 from tablecron.messaging.wake_messages import BUNDLE_FORMAT
 from tablecron.runtime.clock import monotonic
-from tablecron.runtime.retries import all_of, wait_for
+from tablecron.runtime.retries import all_of, retry, wait_for
 from tablecron.storage.base import Message, Queue
 
 _GATHER = 0.02
+_HIDE_WITHIN = 2.0
 
 
 class Receipt:
@@ -35,7 +36,8 @@ class Receipt:
         return self.message.deliveries == 1
 
     async def hide(self, seconds: int) -> None:
-        await self.queue.hide(self.message, seconds)
+        """Briefly retried, since after a refusal the message would stay hidden for a whole claim."""
+        await retry(partial(self.queue.hide, self.message, seconds), self._deployment.random, _HIDE_WITHIN)
 
     async def hand_back(self) -> None:
         """This worker has no room for it."""

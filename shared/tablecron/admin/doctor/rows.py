@@ -9,7 +9,7 @@ from tablecron.admin.queues import list_queues
 from tablecron.admin.workers import NodeInfo, list_workers, serving
 from tablecron.app import App
 from tablecron.engine.deployment import Deployment
-from tablecron.engine.schedule_rows import MISPLACED
+from tablecron.engine.misplaced_rows import says_misplaced
 from tablecron.model.columns import Definition, ScheduleRow
 from tablecron.model.values import shown, suggestion
 from tablecron.row import Row
@@ -57,8 +57,8 @@ class _Survey:
         self.rows += 1
         row = schedule_row.row
         row_status, problem = validate(schedule_row, row.timestamp)
-        if (shown_problem := str(row.columns.get("Problem"))).startswith(MISPLACED):
-            self.invalid.add(shown_problem.rstrip("."), row)
+        if says_misplaced(row):
+            self.invalid.add(str(row.columns["Problem"]).rstrip("."), row)
         elif row_status == "invalid":
             self.invalid.add(brief(problem or "", 200).rstrip("."), row)
         elif row_status == "active" and schedule_row.definition:

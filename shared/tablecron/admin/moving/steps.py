@@ -15,7 +15,7 @@ from tablecron.engine import quotas
 from tablecron.engine.deployment import Deployment
 from tablecron.engine.fence import FRESH_FOR, GOOD_FOR
 from tablecron.engine.nodes import GONE_AFTER, live_nodes
-from tablecron.engine.places import locate_for_writing, put_place, unless_away
+from tablecron.engine.places import locate, locate_for_writing, put_place, unless_away
 from tablecron.engine.transactions import apply, dispatch_all
 from tablecron.errors import Conflict, TablecronError
 from tablecron.ledger import keys, kinds
@@ -55,6 +55,8 @@ async def move_tenant(
         return
     heard_at, now = home.layout.accounts_from, home.clock.service_now()
     if heard_at and (early := (heard_at - now).total_seconds()) > 0:
+        if await locate(home, tenant) is target:
+            return
         report(f"Waiting {span(early)}, until every node and client knows that there are several accounts.")
         await asyncio.sleep(early)
     for move in await _unfinished(home, tenant):
@@ -70,7 +72,10 @@ async def move_tenant(
             await _move(record, wait, report)
         else:
             await _call_off(record)
+    was_in = await locate(home, tenant)
     source = await locate_for_writing(home, tenant, prefer=target.name)
+    if source is not was_in:
+        report(f"The tenant {shown(tenant)} had no schedules or jobs, so it has only been given its account.")
     if source is not target:
         await _wait_for_nodes(source, target, report)
         move = Move(tenant, source.name, target.name, home.token(), home.token(), "preparing", now)

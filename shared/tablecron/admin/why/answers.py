@@ -16,7 +16,7 @@ Cause = Literal[
     "ran", "failed", "cancelled", "skipped", "expired",
     "paused", "edited", "deleted", "invalid",
     "running", "retrying", "lost",
-    "lock", "limit", "batch", "turn", "backlog", "no_worker", "unknown_task", "no_leader", "due",
+    "lock", "limit", "batch", "turn", "backlog", "no_worker", "unknown_task", "no_leader", "moving", "due",
     "ahead", "not_an_occurrence", "not_created_yet", "too_old", "unknown",
 ]  # fmt: skip
 

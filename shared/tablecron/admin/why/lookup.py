@@ -78,7 +78,10 @@ async def explain(
     )
     task = schedule_row.definition.job.task if schedule_row and schedule_row.definition else None
     rules, only_tenant = await deployment.controls.rules(key.tenant), None if name_others else key.tenant
-    live = LiveState(deployment, deployment.clock.now(), UTC, nodes, leases, task, only_tenant, rules)
+    is_moving = await deployment.fence.is_closed(key.tenant)
+    live = LiveState(
+        deployment, deployment.clock.now(), UTC, nodes, leases, task, only_tenant, rules, is_moving
+    )
     if schedule_row or (root and not job):
         timeline = await _read_timeline(live, key, schedule_row, root, group, retention)
         asked = None if at is None else named("at", timeline.read_time, at)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
-from functools import partial
 
 from tablecron.admin.leases import Lease, unheld
 from tablecron.admin.queues import list_queues
@@ -19,7 +18,6 @@ from tablecron.model.locks import Lock, LockName
 from tablecron.model.runs import Run
 from tablecron.model.states import BatchState, State
 from tablecron.model.values import shown, suggestion
-from tablecron.runtime.retries import retry
 from tablecron.storage.base import MAX_WRITES
 from tablecron.text import sentence, span
 from tablecron.transitions.claims import claim_ends
@@ -28,6 +26,11 @@ from tablecron.transitions.steps import child_key, step_id
 from tablecron.transitions.transaction import LedgerEntry
 
 _MOST_HOLDERS_TOLD = 3
+_MOVING = Answer(
+    "moving",
+    "Its tenant is moving to another account, and its runs wait until then. If the move was cut short,"
+    " run `tablecron tenants move` again.",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +45,11 @@ class LiveState:
     task: str | None
     only_tenant: str | None  # If set, the answer is for this tenant, and names no other.
     rules: Rules
+    is_moving: bool = False
 
     def pause(self, queue: str, task: str | None) -> Answer | None:
         if not (paused := self.rules.paused(queue, task)):
-            return None
+            return _MOVING if self.is_moving else None
         if since := self.rules.tenant.paused_at:
             return Answer(
                 "paused",
@@ -139,8 +143,7 @@ class LiveState:
                 started[f"Undo {step.undo}"] = undo_id(key, run, name)
         notes = []
         for label, run_id in started.items():
-            read = partial(self.deployment.ledger.entry, child_key(key, run_id))
-            if (entry := await retry(read, self.deployment.random)) and entry.state.run:
+            if (entry := await self.deployment.entry(child_key(key, run_id))) and entry.state.run:
                 answer = await self.of_run(entry)
                 notes.append(" ".join([f"{label}:", answer.text, *answer.notes]))
         return notes
