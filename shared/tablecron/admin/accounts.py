@@ -17,7 +17,7 @@ from tablecron.model.accounts import FORMAT, HOME, MAX_ACCOUNTS, MoveStep, read_
 from tablecron.model.layout import PARTITIONS, Layout
 from tablecron.model.values import shown, suggestion
 from tablecron.runtime.retries import all_of
-from tablecron.storage.base import Query, Storage
+from tablecron.storage.base import Query, Storage, Unavailable
 from tablecron.storage.merged import MergedStorage
 
 T = TypeVar("T")
@@ -72,7 +72,8 @@ async def in_each(home: Deployment, work: Callable[[Deployment], Awaitable[T]]) 
             await (account := home.account(name)).ready()
             return await work(account)
         except StorageError as error:
-            raise StorageError(f"in the account {name}: {error}") from None
+            kind = Unavailable if isinstance(error, Unavailable) else StorageError
+            raise kind(f"in the account {name}: {error}") from None
 
     return await all_of(map(within, names(home)))
 
@@ -82,7 +83,12 @@ async def tell_each(home: Deployment, work: Callable[[Deployment], Awaitable[obj
     told: tuple[str, ...] = ()
     while told != names(home):
         told = names(home)
-        await in_each(home, work)
+        try:
+            await in_each(home, work)
+        except StorageError as error:
+            if not home.layout.accounts:
+                raise
+            raise type(error)(f"{error}; only the accounts that answered obey this, so do it again") from None
         await home.retry(home.layout_row.read)
 
 

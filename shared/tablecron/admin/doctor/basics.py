@@ -66,6 +66,17 @@ async def check_moves(deployment: Deployment) -> list[Finding]:
     ]
 
 
+async def check_pauses(deployment: Deployment) -> list[Finding]:
+    """A pause or a resume that an account was away for has reached only the others."""
+    if deployment.name == HOME:
+        return []
+    homes, own = await read_paused_work(deployment.home), await read_paused_work(deployment)
+    differing = [f"the queue {name}" for name in sorted({*homes.queues} ^ {*own.queues})]
+    differing += [f"the task {name}" for name in sorted({*homes.tasks} ^ {*own.tasks})]
+    detail = f"Paused in only one of home and this account: {', '.join(differing)}."
+    return [Finding("pauses", "fault", detail, "Pause or resume each again.")] if differing else []
+
+
 def check_clock(deployment: Deployment) -> Finding:
     ahead = deployment.clock.difference()
     if -MOST_BEHIND <= ahead <= MOST_AHEAD:
