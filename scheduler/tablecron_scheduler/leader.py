@@ -13,7 +13,7 @@ from pydantic import SecretStr
 from tablecron.engine.deployment import Deployment
 from tablecron.errors import StorageError
 from tablecron.ledger.codec import Unreadable, dump, load
-from tablecron.model.accounts import HOME
+from tablecron.model.accounts import HOME, label
 from tablecron.model.layout import Layout, Shard
 from tablecron.model.nodes import Identity
 from tablecron.row import key_problem
@@ -57,12 +57,13 @@ class Leadership:
     async def run(self, asked_at: float) -> None:
         """Lead until cancelled or the lease is lost. The lease is timed from `asked_at`, its request."""
         deployment, shard = self._deployment, self.shard
-        log.info("Holding the lease %s", shard.lease)
+        name = label(deployment.name, shard.lease)
+        log.info("Holding the lease %s", name)
         try:
             async with asyncio.TaskGroup() as group:
                 sweeping = group.create_task(self._sweep())
                 await self._keep_lease(asked_at)
-                log.warning("Lost the lease %s", shard.lease)
+                log.warning("Lost the lease %s", name)
                 sweeping.cancel()
         finally:
             # After an expiry Azure may make a successor wait a minute; after a release, not at all.

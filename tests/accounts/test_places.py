@@ -292,3 +292,17 @@ async def test_a_process_that_is_pointed_at_the_wrong_account_says_so(pool):
     pool.account.others["b"] = MemoryAccount(START)
     with pytest.raises(StorageError, match="check TABLECRON_CONNECTION_STRING_B"):
         await client_of(pool, default_gate).for_tenant(tenant).enqueue("note")
+
+
+@virtual
+async def test_a_pause_that_missed_an_account_says_so_and_so_does_the_doctor(pool):
+    await pool.add_accounts("b")
+    with pytest.raises(StorageError, match="in the account b.*so do it again"):
+        await aio.Admin(client_without(pool, {"b"})).pause(task="note")
+
+    async def faults():
+        return [one.detail async for one in examine(pool.deployment, pool.app) if one.check == "pauses"]
+
+    assert await faults() == ["Paused in only one of home and this account: the task note."]
+    await admin(pool).pause(task="note")
+    assert not await faults()

@@ -62,6 +62,7 @@ class Accounts:
         world = self.world
         if "accounts" not in world.kinds:
             return
+        await asyncio.sleep(0.001)  # Accounts are told apart by when their layouts were created.
         with patch.object(accounts, "_HEARD_WITHIN", timedelta(seconds=-1)):  # No process has started yet.
             for name in OTHERS:
                 await accounts.add_account(world.operator, name)

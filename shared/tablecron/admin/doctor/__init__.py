@@ -44,6 +44,7 @@ async def _examine(deployment: Deployment, app: App | None) -> AsyncIterator[Fin
         "format": basics.check_format,
         "nodes": basics.check_nodes,
         "moves": basics.check_moves,
+        "pauses": basics.check_pauses,
     }
     for name, check in checks.items():
         for finding in await _guarded(name, check(deployment)):

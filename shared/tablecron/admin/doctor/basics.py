@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import replace
 from functools import partial
 
+from tablecron.admin.controls import read_paused_work
 from tablecron.admin.doctor.finding import Finding
 from tablecron.admin.doctor.rights import OWN, REACH, RETRY_TIMEOUT
 from tablecron.admin.leases import list_leases, unheld
