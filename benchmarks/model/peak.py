@@ -123,8 +123,8 @@ def peak(processes: Executor) -> Report:
     needed, twice, refused = f"{NEEDED} workers", f"{2 * NEEDED} workers", f"{NEEDED} workers; 6% get a 503"
     cases = {
         needed: Case(NEEDED, RUNS),
-        twice: Case(2 * NEEDED, RUNS // 2),
-        refused: Case(NEEDED, RUNS // 2, refuses=0.06),
+        twice: Case(2 * NEEDED, RUNS * 2 // 5),
+        refused: Case(NEEDED, RUNS * 2 // 5, refuses=0.06),
         f"{2 * NEEDED} workers; the leader is killed at 08:59:20": Case(2 * NEEDED, RUNS // 4, "leader"),
         "No workers until 10:02, then 16": Case(16, RUNS // 4, "away"),
     }

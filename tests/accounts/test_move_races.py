@@ -8,11 +8,11 @@ import pytest
 
 from tablecron import Conflict, NotFound, aio
 from tablecron.model.ids import digest
-from tablecron.storage.base import Unavailable
+from tablecron.storage.base import Unavailable, Write
 from tablecron_testkit.memory import default_gate
 from tests.support.accounts import account, move, settled_in_home, tenant_for, traces, until_step
 from tests.support.clients import client_of
-from tests.support.pool import LEDGER, virtual
+from tests.support.pool import LEDGER, SCHEDULES, virtual
 
 
 def stalling(pool, seconds, when):
@@ -167,6 +167,22 @@ async def test_a_row_that_is_deleted_while_the_mover_is_dead_stays_deleted(pool)
     pool.delete("nightly", "acme")
     await move(pool)
     assert not [one.id for one in await acme.schedules.list()]
+
+
+@virtual
+async def test_hand_edits_in_the_new_account_stand_as_soon_as_it_is_named(pool):
+    acme = await settled_in_home(pool)
+    for id in ("deleted", "replaced"):
+        await acme.schedules.create(id, task="note", schedule="daily at 02:00")
+    moving = move(pool)
+    await until_step(pool, "deleting")
+    replaced = Write("upsert", "replaced", {"Task": "note", "Schedule": "daily at 05:00"})
+    account(pool, "b").write(SCHEDULES, "acme", [Write("delete", "deleted"), replaced])
+    await moving
+    assert {one.id: one.next_run_at.hour for one in await acme.schedules.list()} == {
+        "nightly": 2,
+        "replaced": 5,
+    }
 
 
 @virtual

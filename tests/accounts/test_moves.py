@@ -2,12 +2,12 @@
 
 import asyncio
 from collections import Counter
-from itertools import pairwise
+from itertools import pairwise, product
 
 import pytest
 
 from tablecron import Conflict, NotFound, StorageError
-from tablecron.storage.base import Write
+from tablecron.storage.base import Unavailable, Write
 from tablecron_testkit.memory import default_gate
 from tests.support.accounts import account, admin, move, settled_in_home, traces, until_step
 from tests.support.clients import client_of, everything
@@ -76,8 +76,9 @@ async def test_calls_during_a_move_wait_for_it_and_none_is_lost(pool):
     assert Counter(call.ctx.job_id[:3] for call in pool.calls)["job"] == count
 
 
-@pytest.mark.parametrize("landed", [False, True])
-@pytest.mark.parametrize("frozen_for", [8, 12, 60])
+@pytest.mark.parametrize(
+    ("frozen_for", "landed"), [*product([8, 12, 60], [False, True]), *product([8, 12], ["with no reply"])]
+)
 @virtual
 async def test_a_job_whose_client_freezes_across_the_move_runs_once(pool, frozen_for, landed):
     await settled_in_home(pool)
@@ -86,8 +87,11 @@ async def test_a_job_whose_client_freezes_across_the_move_runs_once(pool, frozen
     async def freezing(request, apply):
         if not (armed and request.operation == "write" and armed.pop()):
             return await default_gate(request, apply)
-        result = apply() if landed else None
+        result = apply() if landed is True else None
         await asyncio.sleep(frozen_for)
+        if landed == "with no reply":
+            apply()
+            raise Unavailable("the connection was reset")
         return result if landed else apply()
 
     acme = client_of(pool, freezing).for_tenant("acme")

@@ -297,7 +297,7 @@ async def test_a_process_that_is_pointed_at_the_wrong_account_says_so(pool):
 @virtual
 async def test_a_pause_that_missed_an_account_says_so_and_so_does_the_doctor(pool):
     await pool.add_accounts("b")
-    with pytest.raises(StorageError, match="in the account b.*so do it again"):
+    with pytest.raises(StorageError, match=r"in the account b.*so do it again"):
         await aio.Admin(client_without(pool, {"b"})).pause(task="note")
 
     async def faults():

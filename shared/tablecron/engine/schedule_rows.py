@@ -114,6 +114,7 @@ async def delete_row(deployment: Deployment, key: Key, *, etag: str | None = Non
         row = await deployment.schedules.get(key.tenant, key.id)
         if in_doubt:
             if row is None:
+                await deployment.fence.check(key.sibling(JOB))  # Or a mover has deleted it.
                 return
             _refuse_if_edited(deployment, key, in_doubt, row)
         _exists(key, etag)(row)
@@ -184,6 +185,7 @@ async def _write(
         row = await deployment.schedules.get(key.tenant, key.id)
         cells = differences(row.columns if row else {}, with_stored_secrets(wanted, row))
         if in_doubt and row and (not cells or row.columns.get(WRITE_ID) == token):
+            await deployment.fence.check(key.sibling(JOB))
             return Written(in_doubt, row)  # It landed, and any difference is someone's later edit.
         if in_doubt and (row or before):
             _refuse_if_edited(deployment, key, before, row, is_marked=mark)

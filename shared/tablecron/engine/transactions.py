@@ -72,8 +72,9 @@ async def commit(
             tx, result = await _run_transition(deployment, key, transition, reads)
             changes = tx.changes(cause)
             sent_at = monotonic() if changes else began_at
+            # With no changes too: what was read may have landed too late for a mover to copy it.
+            allowed_until = await deployment.fence.check(key)
             if changes:
-                allowed_until = await deployment.fence.check(key)
                 await _write(deployment, tx, changes, share)
                 await deployment.fence.check(key, allowed_until)
         except (Stale, Unavailable) as error:

@@ -7,7 +7,7 @@ from functools import partial
 
 from tablecron.admin.moving.record import Record
 from tablecron.engine.deployment import Deployment
-from tablecron.engine.moved_rows import copy_of, is_copy
+from tablecron.engine.moved_rows import as_edited, copy_of, is_copy
 from tablecron.errors import Conflict
 from tablecron.model.values import shown
 from tablecron.row import Row, code_units
@@ -33,6 +33,7 @@ class ScheduleRows:
         self._record = record
         self._source, self._target, self._tenant = record.source, record.target, record.tenant
         self._copied: set[str] = set()
+        self._etags: dict[str, str] = {}  # Of the originals, as they were copied.
 
     async def refuse_clashes(self) -> None:
         """A row that was typed into the target comes to life there, but must not be overwritten."""
@@ -85,12 +86,17 @@ class ScheduleRows:
             there = await self._target.schedules.get(self._tenant, row.key)
             if there and is_copy(there, self._record.move.id, of=row):
                 return
+            # From this step on people are sent to the target, and of two edits the later stands.
+            if there and self._record.move.step == "deleting" and as_edited(there).timestamp > row.timestamp:
+                return
             columns = copy_of(row, self._record.move.id, self._target.clock.now())
             await self._record.check()
             write = Write("replace" if there else "insert", row.key, columns, there.etag if there else None)
             await self._target.schedules.write(self._tenant, [write])
 
-        await self._target.retry(attempt)
+        if self._etags.get(row.key) != row.etag:
+            await self._target.retry(attempt)
+        self._etags[row.key] = row.etag
         self._copied.add(row.key)
 
     async def _delete_original(self, first: Row) -> None:
