@@ -102,9 +102,12 @@ class ClaimKeeper:
         show = bool(run and run.is_schedules_own)
         # An occurrence is marked as running early, so that an edit does not drop it if it is then lost.
         mark_in = SHORT_RUN if show else FOREVER
-        async with asyncio.TaskGroup() as writing_back:
+        try:
             await asyncio.sleep(min(mark_in, self.renew_at - monotonic()))
-            self._is_short = False
+        except asyncio.CancelledError:
+            return  # As most do. The error's traceback would keep the whole run until a collection.
+        self._is_short = False
+        async with asyncio.TaskGroup() as writing_back:
             while True:
                 try:
                     committed = await self.renew(task, show=show)

@@ -79,6 +79,7 @@ class Delivery:
             log.exception("Could not handle wake message %s", self.id[1])
         finally:
             self._enter(None)
+            self.attempt = None  # It refers back to this, so both would wait for a collection.
             self.receipt.close(put_aside=self.put_aside)
 
     async def _handle(self, wake: WakeMessage) -> None:
