@@ -49,9 +49,10 @@ class Backoff:
             wait = min(0.005 * (2 ** min(self._conflicts - 1, 10) - 1), 0.25)
         else:
             self.failures += 1
-            # One refusal is often chance, so the first wait is as short as after any failure.
+            # One refusal is often chance, so the first wait is short unless the node has had many.
             growth = 3 if isinstance(error, Throttled) else 2
-            wait = min(0.1 * growth ** min(self.failures - 1, 10), self.longest)
+            first = 0.3 if growth == 3 and self.throttle and self.throttle.is_active else 0.1
+            wait = min(first * growth ** min(self.failures - 1, 10), self.longest)
         if monotonic() + wait > self._ends:
             raise Unavailable(_KEPT_CHANGING) if isinstance(error, Stale) else error
         if wait:
