@@ -17,6 +17,8 @@ from unittest.mock import patch
 
 import psutil
 
+from tablecron.storage.base import RowPage
+
 SIZES = (10_000, 100_000)
 MOST_GROWTH = 1.1
 SCHEDULES = ("daily at {}:{:02}", "weekdays at {}:{:02}", "monthly on 31 at {}:{:02}")
@@ -30,6 +32,9 @@ class Discarding:
 
     async def get(self, partition: str, key: str) -> None:
         return None
+
+    async def page(self, query: object, **options: object) -> RowPage:
+        return RowPage([], None)
 
     async def write(self, partition: str, writes: Sequence[object]) -> list[str]:
         return ["etag"] * len(writes)

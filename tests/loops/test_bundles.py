@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 
@@ -65,6 +66,16 @@ async def test_bundles_spread_over_workers_with_few_slots(pool):
     await backlog(pool, 320, takes=1)
     await asyncio.sleep(30)  # Sixteen slots need twenty seconds.
     assert starts(pool) == {1: 320} and all(one.storage.requests["table"] > 40 for one in machines)
+
+
+@virtual
+async def test_no_worker_keeps_a_long_run_waiting_that_another_could_start(pool):
+    for _ in range(8):
+        pool.start("worker", concurrency=4)
+    due = pool.now() + timedelta(seconds=5)
+    await asyncio.gather(*(pool.enqueue(args={"takes": 1}, start_at=due) for _ in range(8 * 4 * 6)))
+    await pool.until(due + timedelta(seconds=5.9))
+    assert starts(pool) == {1: 8 * 4 * 6}
 
 
 @virtual

@@ -106,6 +106,10 @@ class Fetcher:
                     if self._slots.room() <= 0:
                         continue
                     await self._poll(source)
+                    if self._slots.last_run_was_long:
+                        # Its deliveries count as early until they begin. The next poll would fill the
+                        # spare room with runs that wait here, while another worker may have a slot.
+                        await asyncio.sleep(0)
                 deployment.outages.got_through(backoff)
                 backoff = None
             except StorageError as error:

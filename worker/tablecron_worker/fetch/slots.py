@@ -6,17 +6,20 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Literal
 
+from tablecron.runtime.clock import monotonic
 from tablecron.storage.base import MAX_MESSAGES
 
 Stage = Literal["early", "due", "finishing"]
 
 _LONGEST_TURN = 0.1
+_LONG_RUN = 0.75
 
 
 class Slots:
     def __init__(self, concurrency: int) -> None:
         self.concurrency = concurrency
         self.changed = asyncio.Event()
+        self.last_run_was_long = False
         self._free = asyncio.Semaphore(concurrency)
         self._polling = asyncio.Semaphore()
         self._spare = max(1, concurrency // 4)
@@ -45,12 +48,12 @@ class Slots:
     @asynccontextmanager
     async def take(self, timeout: float) -> AsyncIterator[Callable[[], None] | None]:
         """Yields a function that frees the slot early, or None if no slot came free."""
-        is_held = await _acquire(self._free, timeout)
+        is_held, taken_at = await _acquire(self._free, timeout), monotonic()
 
         def free() -> None:
             nonlocal is_held
             if is_held:
-                is_held = False
+                is_held, self.last_run_was_long = False, monotonic() - taken_at > _LONG_RUN
                 self._free.release()
 
         try:
