@@ -1,5 +1,6 @@
 """How fast leaders delete expired history, beside how fast an account can write it."""
 
+import asyncio
 from concurrent.futures import Executor
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from tablecron.ledger.codec import NEWEST_FORMAT, columns_of, dump, unique_part
 from tablecron.ledger.table import record_key
 from tablecron.model.history import HistoryRecord
 from tablecron.model.ids import Key
+from tablecron.model.layout import PARTITIONS
 from tablecron.storage.base import Write
 from tests.support.pool import LEDGER
 
@@ -22,7 +24,7 @@ _RETENTION = 3600
 
 async def pace(world: World, shards: int) -> float:
     """Records a second, where each has a timeline row to itself, which is the most that there can be."""
-    pool, deleted_at = world.pool, []
+    pool, deleted = world.pool, []
     world.change_layout(bounds=tuple(f"t{number}" for number in range(1, shards)))
     ended = HistoryRecord("", "", "succeeded", pool.now(), task="work", final=True)
     for number in range(RECORDS):
@@ -33,16 +35,23 @@ async def pace(world: World, shards: int) -> float:
         pool.account.write(LEDGER, keys.partition_of(key), [own, copy])
 
     def note(table, changes) -> None:
-        gone = (one.before.key for one in changes if one.after is None)
-        deleted_at.extend(pool.now() for key in gone if key.startswith(kinds.HISTORY.prefix))
+        gone = (one.before for one in changes if one.after is None)
+        deleted.extend(
+            (row.partition, pool.now()) for row in gone if row.key.startswith(kinds.HISTORY.prefix)
+        )
 
     pool.account.on_write = note
     pool.skip_to("09:01")
     for _ in range(shards):
         world.start("scheduler", history_retention=_RETENTION)
-    await world.until(lambda: len(deleted_at) == RECORDS, _RETENTION)
-    # The slower pruner, which reads every row, has by then taken a few from one partition.
-    return 0.75 * RECORDS / (deleted_at[-1] - deleted_at[RECORDS // 4]).total_seconds()
+    # Until then only the slower pruner, which reads every row, has been at work.
+    await asyncio.sleep(_RETENTION / 8 - 1)
+    before = len(deleted)
+    await world.until(lambda: len(deleted) == RECORDS, _RETENTION)
+    # Each by itself, since the leaders were elected some seconds apart.
+    own = (PARTITIONS[index::shards] for index in range(shards))
+    passes = [[at for partition, at in deleted[before:] if partition in partitions] for partitions in own]
+    return sum(len(times) / (times[-1] - times[0]).total_seconds() for times in passes)
 
 
 def pruning(processes: Executor) -> Report:

@@ -22,7 +22,7 @@ from tablecron_scheduler.passes import SLOW_ROWS_A_SECOND, slowed
 
 _EVERY = timedelta(hours=6)
 _PAGE = 100
-_DELETES_A_SECOND = 400  # In each partition: a fifth of its target.
+_DELETES_A_SECOND = 500  # In each partition: a quarter of its target.
 
 
 class HistoryPruner:

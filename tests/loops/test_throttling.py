@@ -71,6 +71,8 @@ async def test_refusals_that_come_at_any_load_barely_slow_a_worker(pool):
 @virtual
 async def test_a_retry_waits_its_turn_no_longer_than_its_timeout(pool):
     throttle = Throttle()
+    await offer(throttle, 10, lambda nth: True)
+    began_at = monotonic()
 
     async def refused():
         raise Throttled("busy")
@@ -78,7 +80,7 @@ async def test_a_retry_waits_its_turn_no_longer_than_its_timeout(pool):
     calls = [retry(refused, pool.deployment.random, 5, throttle=throttle) for _ in range(500)]
     errors = await asyncio.gather(*calls, return_exceptions=True)
     assert all(isinstance(error, Throttled) for error in errors)
-    assert monotonic() == pytest.approx(5, abs=0.1)
+    assert monotonic() - began_at == pytest.approx(5, abs=0.1)
 
 
 @virtual

@@ -302,6 +302,17 @@ GUARDS = {
     the_clock_check: ("G5", ["jobs", "wrong clocks"]),
     the_overlap_slot: ("G3 a_schedule_or_job_does_not_overlap", ["extra runs", "long runs"]),
 }
+# Where a long search last ended, and so where the next begins.
+FIRST_SEEDS = {
+    a_fresh_claim_at_the_start: 9,
+    keeping_a_blob_until_its_checkpoint_is_replaced: 16,
+    the_gates_etags: 17,
+    the_look_in_the_history: 14,
+    the_memory_of_replacements: 14,
+    the_quarantine: 9,
+    the_watchdog: 40,
+    the_watermark: 20,
+}
 
 
 @pytest.mark.parametrize("remove", GUARDS, ids=lambda remove: remove.__name__)
@@ -312,7 +323,7 @@ def test_the_checker_objects_without(remove, monkeypatch):
         return any(breach.startswith(objection) for breach in simulate(seed, kinds=mix).breaches)
 
     remove(monkeypatch.setattr)
-    seed = next(filter(objects, range(MOST_SEEDS)), None)
+    seed = next(filter(objects, range(FIRST_SEEDS.get(remove, 0), MOST_SEEDS)), None)
     assert seed is not None
     monkeypatch.undo()
     assert not simulate(seed, kinds=mix).breaches, "it objects with the guard in place too"
