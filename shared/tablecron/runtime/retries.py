@@ -50,8 +50,9 @@ class Backoff:
         else:
             self.failures += 1
             # One refusal is often chance, so the first wait is short unless the node has had many.
-            growth = 3 if isinstance(error, Throttled) else 2
-            first = 0.3 if growth == 3 and self.throttle and self.throttle.is_active else 0.1
+            is_refusal = isinstance(error, Throttled)
+            first = 0.3 if is_refusal and self.throttle and self.throttle.is_active else 0.1
+            growth = 3 if is_refusal else 2
             wait = min(first * growth ** min(self.failures - 1, 10), self.longest)
         if monotonic() + wait > self._ends:
             raise Unavailable(_KEPT_CHANGING) if isinstance(error, Stale) else error
