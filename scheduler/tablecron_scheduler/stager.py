@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import partial
 
 from tablecron.engine.deployment import Deployment
+from tablecron.engine.state_scans import scan_states
 from tablecron.ledger import keys, kinds
 from tablecron.ledger.codec import Unreadable
 from tablecron.ledger.table import first_rows, readable
@@ -16,7 +17,6 @@ from tablecron.messaging.wake_messages import WakeMessage, message_for
 from tablecron.model.ids import Key
 from tablecron.model.indexes import LOOKAHEAD, Due
 from tablecron.model.layout import PARTITIONS
-from tablecron.model.states import State
 from tablecron.row import Row
 from tablecron.runtime import liveness
 from tablecron.runtime.clock import monotonic
@@ -33,7 +33,7 @@ _FIRST = kinds.DUE.prefix
 _DISPATCHED_AT_ONCE = 64
 _TOGETHER = 96
 _STATES_A_PAGE = 100
-_WORTH_A_PAGE = 25  # So many wanted states in a page cost less than reading each.
+_SCAN_PAYS = 4  # While one row in this many is wanted. Sparser scans would hold a large peak up.
 # A pass that has taken this long has met a large peak. It then sends messages without reading their states.
 _HURRY_AFTER = 2 * EVERY
 
@@ -129,24 +129,18 @@ class Stager:
             if due.wake < (now := deployment.clock.now()):
                 self._rescuer.note_sent(row, now)
 
-    async def _entries(self, wanted: Sequence[Key]) -> dict[Key, LedgerEntry | None]:
+    async def _entries(self, wanted: Sequence[Key]) -> dict[Key, LedgerEntry]:
         """States of one partition: by the page while they lie close together, and then one at a time."""
-        deployment, found = self._deployment, dict[Key, LedgerEntry | None]()
-        left = {keys.state(key): key for key in wanted}
-        is_dense = True
-        while is_dense and len(left) >= _WORTH_A_PAGE:
-            query = Query(keys.partition_of(wanted[0]), key_from=min(left), key_before=f"{max(left)}!")
-            page = await deployment.retry(partial(self._table.page, query, limit=_STATES_A_PAGE))
-            rows = [row for row in page.rows if left.pop(row.key, None)]
-            for row in rows:
-                if state := readable(State, row):
-                    found[state.key] = LedgerEntry(state, row.etag, row.timestamp)
-            is_dense = len(rows) >= _WORTH_A_PAGE
-            await liveness.rest(len(page.rows) * len(self._partitions) / ROWS_A_SECOND)
+        deployment = self._deployment
+        found, scanned = await scan_states(deployment, wanted, one_in=_SCAN_PAYS, page_size=_STATES_A_PAGE)
+        if scanned:
+            await liveness.rest(scanned * len(self._partitions) / ROWS_A_SECOND)
 
         async def read(key: Key) -> None:
             with suppress(Unreadable):  # The rescuer reports it once it is overdue.
-                found[key] = await deployment.entry(key)
+                if entry := await deployment.entry(key):
+                    found[key] = entry
 
-        await (read(*left.values()) if len(left) == 1 else each(left.values(), read, self._at_once))
+        left = [key for key in wanted if key not in found]
+        await (read(*left) if len(left) == 1 else each(left, read, self._at_once))
         return found

@@ -5,8 +5,8 @@ import math
 from tests.simulation import oracle
 from tests.simulation.oracle import row_status
 
-_WAITING = {"lock", "limit", "turn", "backlog", "no_worker", "unknown_task", "no_leader", "due", "ahead"}
-_WAITING |= {"moving"}
+_HELD = {"lock", "limit", "turn", "moving"}
+_WAITING = {"backlog", "no_worker", "unknown_task", "no_leader", "due", "ahead", *_HELD}
 _LIVE = {"running", "retrying", "lost", *_WAITING}
 _ENDED = {"succeeded": "ran", "failed": "failed", "cancelled": "cancelled", "skipped": "skipped"}
 _SKIPPED_FOR = {

@@ -13,6 +13,7 @@ from tablecron.admin.status import FailedRun
 from tablecron.engine import transactions
 from tablecron.engine.deployment import Deployment
 from tablecron.engine.fence import Moving
+from tablecron.engine.state_scans import scan_states
 from tablecron.errors import Conflict, NotFound, ScheduleError
 from tablecron.ledger import keys, kinds
 from tablecron.ledger.table import readable
@@ -20,9 +21,8 @@ from tablecron.model.history import Failure
 from tablecron.model.ids import JOB, Key, digest, group_of, split_run_id
 from tablecron.model.indexes import RecentFailure
 from tablecron.model.layout import PARTITIONS
-from tablecron.model.states import State
 from tablecron.runtime.retries import all_of
-from tablecron.storage.base import MAX_PAGE, Query, Stale, Unavailable, Write
+from tablecron.storage.base import Query, Stale, Unavailable, Write
 from tablecron.transitions import requests
 from tablecron.transitions.transaction import LedgerEntry, ReadSet, task_of
 from tablecron.views import Retried
@@ -170,7 +170,8 @@ async def retry_all(deployment: Deployment, wanted: FailureFilter) -> Retried:
         lines = defaultdict[Key | str, list[_Listed]](list)
         for failure, etag in sorted(page, key=lambda listed: listed[0].failed_at):
             lines[failure.key if failure.key.part == JOB else failure.run.id].append((failure, etag))
-        states = await _scan_states(account, [key for key in lines if isinstance(key, Key)])
+        jobs = [key for key in lines if isinstance(key, Key)]
+        states, _ = await scan_states(account, jobs, one_in=_SCAN_PAYS)
         await account.retry(partial(account.is_closed, page[0][0].key.tenant))  # Else each would ask.
         await _side_by_side(partial(retry_in_order, account, line, states) for line in lines.values())
 
@@ -248,24 +249,6 @@ async def _each_page(
 def _failed_run(failure: Failure) -> FailedRun:
     key, run = failure.key, failure.run
     return FailedRun(key.tenant, key.id, run.id, task_of(run), failure.failed_at, run.error)
-
-
-async def _scan_states(deployment: Deployment, wanted: Sequence[Key]) -> dict[Key, LedgerEntry]:
-    """Those of one partition's states that lie close together. `commit` reads each of the others."""
-    left, found = {keys.state(key) for key in wanted}, dict[Key, LedgerEntry]()
-    while len(left) > 1:
-        query = Query(keys.partition_of(wanted[0]), key_from=min(left), key_before=f"{max(left)}!")
-        limit = min(_SCAN_PAYS * len(left), MAX_PAGE)
-        page = await deployment.retry(partial(deployment.ledger.table.page, query, limit=limit))
-        hits = [row for row in page.rows if row.key in left]
-        for row in hits:
-            # `Ledger.entry` has to see a newer format, since that is how it learns of an upgrade.
-            if row.columns.get("Format") == deployment.layout.format and (state := readable(State, row)):
-                found[state.key] = LedgerEntry(state, row.etag, row.timestamp)
-        if page.token is None or len(hits) * _SCAN_PAYS <= len(page.rows):
-            break
-        left = {key for key in left if key > page.rows[-1].key}
-    return found
 
 
 async def _side_by_side(work: Iterable[Callable[[], Awaitable[None]]]) -> None:

@@ -70,7 +70,8 @@ async def enqueue(
     with tracing.enqueue_span(request.job.task, {"tenant": tenant, "id": key.id}) as traceparent:
         run.job = replace(request.job, trace=traceparent) if traceparent else request.job
         if batch := request.job.batch:
-            return await _add_member(deployment, key, run, batch, request, not (again or request.id), kept)
+            is_new = not (again or request.id)
+            return await _add_member(deployment, key, run, batch, request, is_new, kept)
         reads = ReadSet({key: None}, in_doubt=again)  # Most ids are new, so read only if the insert fails.
         return await apply(deployment, key, transition, reads=reads, unsent=kept)
 
