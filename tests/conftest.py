@@ -1,5 +1,6 @@
 """Fixtures for the whole suite."""
 
+import gc
 import os
 import uuid
 
@@ -39,6 +40,13 @@ def _strip_settings(patch):
     for name in list(os.environ):
         if name.upper().startswith("TABLECRON_") and not name.upper().startswith("TABLECRON_TEST_"):
             patch.delenv(name)
+
+
+def pytest_collection_finish():
+    """The collector would spend a tenth of the suite's CPU on the modules and tests, which live on anyway."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)
