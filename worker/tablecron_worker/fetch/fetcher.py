@@ -36,6 +36,7 @@ _NUDGED = 0.01
 _MOST_A_POLL = 8 * MAX_MESSAGES
 # A queue that was empty may have been given bundles since, and taking 32 would keep them from other workers.
 _SUPPOSED_BUNDLE = 4
+_SHORT_BURST = 15.0  # In a longer backlog no worker has a free slot, and fetching ahead saves requests.
 _SPLIT_AFTER = 5.0
 _SPLIT_AT_ONCE = 4
 
@@ -56,6 +57,7 @@ class Source:
     poll_at: float = 0
     pause: float = QUICKEST
     empty_at: float = -math.inf
+    full_since: float = math.inf  # Since then, each poll has got all that it asked for.
     fetch_size: int = MAX_MESSAGES
     nudges: int = 0  # The messages that this process has sent since the last poll.
     bundle_size: float | None = None  # The wake messages in each of its last queue messages, on average.
@@ -106,7 +108,7 @@ class Fetcher:
                     if self._slots.room() <= 0:
                         continue
                     await self._poll(source)
-                    if self._slots.last_run_was_long:
+                    if self._slots.last_run_was_long and monotonic() < source.full_since + _SHORT_BURST:
                         # Its deliveries count as early until they begin. The next poll would fill the
                         # spare room with runs that wait here, while another worker may have a slot.
                         await asyncio.sleep(0)
@@ -191,6 +193,7 @@ class Fetcher:
         throttle.charge(max(0, found - 1))  # The throttle has counted the poll itself as one.
         now = monotonic()
         source.fetch_size = min(max(2 * found, MAX_MESSAGES), _MOST_A_POLL)
+        source.full_since = math.inf if is_drained else min(source.full_since, now)
         self._pass_turn(source, found, room)
         if found > own:  # Finding only its own messages is no sign that others will send more.
             self._busy_until, source.pause = now + BUSY_FOR, QUICKEST
