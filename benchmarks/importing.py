@@ -17,7 +17,9 @@ from unittest.mock import patch
 
 import psutil
 
-from tablecron.storage.base import RowPage
+from tablecron.ledger.kinds import LAYOUT
+from tablecron.row import Row
+from tablecron.storage.base import RowPage, Write
 
 SIZES = (10_000, 100_000)
 MOST_GROWTH = 1.1
@@ -25,18 +27,22 @@ SCHEDULES = ("daily at {}:{:02}", "weekdays at {}:{:02}", "monthly on 31 at {}:{
 
 
 class Discarding:
-    """The part of a storage account, and of its tables, that an import uses."""
+    """The part of a storage account, and of its tables, that an import uses. It keeps only the layout."""
+
+    layout: Row | None = None
 
     def table(self, name: str) -> "Discarding":
         return self
 
-    async def get(self, partition: str, key: str) -> None:
-        return None
+    async def get(self, partition: str, key: str) -> Row | None:
+        return self.layout if key == LAYOUT.prefix else None
 
     async def page(self, query: object, **options: object) -> RowPage:
         return RowPage([], None)
 
-    async def write(self, partition: str, writes: Sequence[object]) -> list[str]:
+    async def write(self, partition: str, writes: Sequence[Write]) -> list[str]:
+        if writes[0].key == LAYOUT.prefix:
+            self.layout = Row(partition, LAYOUT.prefix, writes[0].columns, "etag", datetime.now(UTC))
         return ["etag"] * len(writes)
 
     async def time(self) -> datetime:
