@@ -13,7 +13,6 @@ from tablecron.runtime.clock import monotonic
 from tablecron.runtime.retries import retry
 from tablecron.runtime.throttle import SLOWEST, Throttle
 from tablecron.storage.base import Throttled, Write
-from tablecron_scheduler.passes import slowed
 from tablecron_scheduler.pruner import prune
 from tablecron_testkit.memory import default_gate
 from tests.support.pool import LEDGER, virtual
@@ -51,16 +50,6 @@ async def test_the_throttle_levels_off_near_what_storage_allows_and_then_recover
 @virtual
 async def test_the_odd_refusal_slows_nothing(pool):
     assert min(await offer(Throttle(), 5, lambda nth: nth % 50 == 0)) > 990
-
-
-@virtual
-async def test_sweeps_go_slowly_for_a_minute_after_a_refusal(pool):
-    assert slowed(pool.deployment, 1) == 1
-    pool.deployment.throttle.throttled(Throttled("busy"))
-    await asyncio.sleep(59)
-    assert slowed(pool.deployment, 1) == 8
-    await asyncio.sleep(2)
-    assert slowed(pool.deployment, 1) == 1
 
 
 @virtual

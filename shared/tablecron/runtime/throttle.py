@@ -14,8 +14,6 @@ _WINDOW = 1.0
 _TOLERATED = 0.08
 _FEWEST_REFUSALS = 3
 _CALM_WINDOWS = 10
-# Long, since a sweep that has sped up again is seldom refused: the requests just after each of its own are.
-_LATELY = 60.0
 
 
 class Throttle:
@@ -42,7 +40,7 @@ class Throttle:
     @property
     def was_refused_lately(self) -> bool:
         """A sweep makes too few requests for `is_active`, and each takes a thousand rows from the workers."""
-        return monotonic() - self._refused_at < _LATELY
+        return monotonic() - self._refused_at < _CALM_WINDOWS * _WINDOW
 
     def answered(self) -> None:
         self._answers += 1
