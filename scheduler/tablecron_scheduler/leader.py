@@ -50,7 +50,7 @@ class Leadership:
         self._swept = asyncio.Event()
         self._since = deployment.clock.now()
         self._stager = Stager(deployment, shard.partitions)
-        self._reconciler = Reconciler(deployment, shard, KnownTasks(deployment))
+        self._reconciler = Reconciler(deployment, shard, KnownTasks(deployment), self._stager.peaks)
         self.behind = self._stager.behind
         self.swept_at = self._since
 

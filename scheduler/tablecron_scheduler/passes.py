@@ -24,9 +24,9 @@ _SLOWER_WHEN_THROTTLED = 8
 _AFTER_FAILURE = 5.0
 
 
-def slowed(deployment: Deployment, seconds: float) -> float:
+def slowed(deployment: Deployment, seconds: float, *, at_peak: bool = False) -> float:
     """A sweep's rest. While the account is short of rows, the runs get them."""
-    return seconds * (_SLOWER_WHEN_THROTTLED if deployment.throttle.was_refused_lately else 1)
+    return seconds * (_SLOWER_WHEN_THROTTLED if at_peak or deployment.throttle.was_refused_lately else 1)
 
 
 async def repeat(deployment: Deployment, doing: str, one_pass: Callable[[], Awaitable[float]]) -> None:

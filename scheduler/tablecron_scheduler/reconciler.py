@@ -30,6 +30,7 @@ from tablecron.transitions.stamp import is_written_back
 from tablecron.transitions.tenants import BREACH
 from tablecron_scheduler.known_tasks import KnownTasks
 from tablecron_scheduler.passes import ROWS_A_SECOND, each, slowed
+from tablecron_scheduler.peaks import Peaks
 from tablecron_scheduler.spans import Span, Survey, after
 
 log = logging.getLogger("tablecron.scheduler")
@@ -52,11 +53,18 @@ _PROBLEM_PARTITIONS_A_SURVEY = 4  # Not all of the index at once, so that an idl
 class Reconciler:
     """`position` is the tenant and id that the pass has reached. The next leader resumes from there."""
 
-    def __init__(self, deployment: Deployment, shard: Shard, known_tasks: KnownTasks | None = None) -> None:
+    def __init__(
+        self,
+        deployment: Deployment,
+        shard: Shard,
+        known_tasks: KnownTasks | None = None,
+        peaks: Peaks | None = None,
+    ) -> None:
         self.position: tuple[str, str] | None = None
         self._deployment = deployment
         self._shard = shard
         self._known_tasks = known_tasks
+        self._peaks = peaks or Peaks()
         self._surveyed_with: tuple[warnings.Known, int] | None = None
         self._rows_a_second = ROWS_A_SECOND * len(shard.partitions) / len(PARTITIONS)
         self._spans: list[Span] = []
@@ -161,7 +169,8 @@ class Reconciler:
 
     async def _rest(self, began_at: float, rows: int, largest_tenant: int) -> None:
         seconds = max(rows / self._rows_a_second, largest_tenant / _ONE_TENANT_ROWS_A_SECOND)
-        await liveness.rest(began_at + slowed(self._deployment, seconds) - monotonic())
+        at_peak = self._peaks.is_on(self._deployment.clock.now())
+        await liveness.rest(began_at + slowed(self._deployment, seconds, at_peak=at_peak) - monotonic())
 
     def _since(self) -> datetime:
         return self._deployment.clock.service_now() - _OVERLAP

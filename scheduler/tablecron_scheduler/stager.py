@@ -24,6 +24,7 @@ from tablecron.runtime.retries import all_of
 from tablecron.storage.base import Query
 from tablecron.transitions.transaction import LedgerEntry
 from tablecron_scheduler.passes import ROWS_A_SECOND, each
+from tablecron_scheduler.peaks import Peaks
 from tablecron_scheduler.rescuer import GRACE, Rescuer
 
 EVERY = 60.0
@@ -44,6 +45,7 @@ class Stager:
     def __init__(self, deployment: Deployment, partitions: Sequence[str]) -> None:
         self.behind: set[str] = set()  # The partitions that had overdue rows when last swept.
         self.staged_through: datetime | None = None
+        self.peaks = Peaks()
         self._deployment = deployment
         self._table = deployment.ledger.table
         self._partitions = partitions
@@ -100,10 +102,11 @@ class Stager:
             if (due := readable(Due, row)) and not due.dispatched:
                 by_second[int(max(due.wake, self._deployment.clock.now()).timestamp())].append((row, due))
         send, alone = partial(self._send, may_be_double=may_be_double), list[list[tuple[Row, Due]]]()
-        for dues in by_second.values():
+        for second, dues in by_second.items():
             if (depth := len(dues) * len(PARTITIONS)) < DEEP:
                 alone += [[one] for one in dues]
                 continue
+            self.peaks.add(second, depth // len(self._partitions))
             # A few at a time, so that the partitions alternate in the queue, and workers overload none.
             parts = [dues[start : start + _TOGETHER] for start in range(0, len(dues), _TOGETHER)]
             await each(parts, partial(send, depth=depth), 1)

@@ -13,9 +13,10 @@ from tablecron.runtime.clock import monotonic
 from tablecron.runtime.retries import retry
 from tablecron.runtime.throttle import SLOWEST, Throttle
 from tablecron.storage.base import Throttled, Write
+from tablecron_scheduler.peaks import RUNS_A_SECOND, Peaks
 from tablecron_scheduler.pruner import prune
 from tablecron_testkit.memory import default_gate
-from tests.support.pool import LEDGER, virtual
+from tests.support.pool import LEDGER, at, virtual
 
 
 async def backlog(pool, count, **args):
@@ -50,6 +51,15 @@ async def test_the_throttle_levels_off_near_what_storage_allows_and_then_recover
 @virtual
 async def test_the_odd_refusal_slows_nothing(pool):
     assert min(await offer(Throttle(), 5, lambda nth: nth % 50 == 0)) > 990
+
+
+def test_a_peak_lasts_as_long_as_an_account_needs_for_it():
+    peaks, nine = Peaks(), int(at("09:00").timestamp())
+    peaks.add(nine + 60, 2 * RUNS_A_SECOND)
+    peaks.add(nine, 3 * RUNS_A_SECOND)
+    peaks.add(nine + 1, RUNS_A_SECOND)
+    on = [second for second in range(-5, 70) if peaks.is_on(at("09:00") + timedelta(seconds=second))]
+    assert on == [0, 1, 2, 3, 60, 61]
 
 
 @virtual
