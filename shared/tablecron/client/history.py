@@ -5,7 +5,7 @@ within an entity group, so a scan visits every group, and jumps on once a group'
 """
 
 from bisect import insort
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta
@@ -25,7 +25,7 @@ from tablecron.model.layout import ALWAYS, PARTITIONS
 from tablecron.recurrence import parse_instant
 from tablecron.row import Row
 from tablecron.runtime.retries import all_of, retry
-from tablecron.storage.base import MAX_PAGE, Query
+from tablecron.storage.base import MAX_PAGE, Query, RowPage
 from tablecron.views import HistoryEntry, Page
 
 Since = datetime | timedelta | str
@@ -80,20 +80,19 @@ async def newest_records(
     if id is not None and tenant is not None:
         group = group_of(tenant, id)
         prefix = kinds.HISTORY.of(tenant, group)
-        await _search(deployment, group[0], prefix, prefix + newest.first_age, newest.size, newest.offer)
+        start = prefix + newest.first_age
+        await _search(deployment, [group[0]], prefix, start, newest.size, newest.offer, newest.key_after)
     else:
         if timeline_from:
             prefix = kinds.TIMELINE.prefix if tenant is None else kinds.TIMELINE.of(tenant)
             start = prefix + (newest.first_copied_age if tenant else "")
             size = newest.size + _REREAD
-            await all_of(
-                _search(deployment, at, prefix, start, size, newest.offer_copies) for at in PARTITIONS
+            await _search(
+                deployment, PARTITIONS, prefix, start, size, newest.offer_copies, newest.key_after_copies
             )
         if newest.go_on_before_the_timeline():
             prefix = kinds.HISTORY.prefix if tenant is None else kinds.HISTORY.of(tenant)
-            await all_of(
-                _search(deployment, at, prefix, prefix, newest.size, newest.offer) for at in PARTITIONS
-            )
+            await _search(deployment, PARTITIONS, prefix, prefix, newest.size, newest.offer, newest.key_after)
     found, beyond = newest.found[: cursor.limit], newest.found[cursor.limit :]
     return cursor.page([record for _, record in found], beyond[0][0] if beyond else None)
 
@@ -131,23 +130,32 @@ class _Newest:
         self._first = max(self._first, self._last_copied)
         return self._timeline_from != ALWAYS and self._first < self._last
 
-    def offer(self, row: Row) -> str:
-        """Consider a row of the history, and return the next key that is worth reading."""
-        kind, tenant, group, own = row.key.split(".", 3)
-        place, prefix = f"{own}.{group}", f"{kind}.{tenant}.{group}."
+    def offer(self, row: Row) -> None:
+        """Consider a row of the history."""
+        _, _, group, own = row.key.split(".", 3)
+        place = f"{own}.{group}"
         if self._first <= place <= self._last and (record := readable(HistoryRecord, row)):
             self._add(place, record)
+
+    def key_after(self, row: Row) -> str:
+        """The next key of the history that is worth reading."""
+        kind, tenant, group, own = row.key.split(".", 3)
+        place, prefix = f"{own}.{group}", f"{kind}.{tenant}.{group}."
         return max(f"{row.key}!", prefix + self.first_age) if place < self._last else f"{prefix}~"
 
-    def offer_copies(self, row: Row) -> str:
-        """Likewise for a row of the timeline."""
-        kind, tenant, age, unique, _ = row.key.split(".", 4)
-        prefix = f"{kind}.{tenant}."
+    def offer_copies(self, row: Row) -> None:
+        """Consider a row of the timeline."""
+        _, _, age, unique, _ = row.key.split(".", 4)
         is_wanted = self.first_copied_age <= age <= min(self._last, self._last_copied)
         for record in copies.records if is_wanted and (copies := readable(TimelineRow, row)) else ():
             place = f"{keys.age(record.ended_at)}.{unique}.{group_of(record.tenant, record.id)}"
             if self._first <= place <= min(self._last, self._last_copied):
                 self._add(place, record)
+
+    def key_after_copies(self, row: Row) -> str:
+        """The next key of the timeline that is worth reading."""
+        kind, tenant, age, unique, _ = row.key.split(".", 4)
+        prefix = f"{kind}.{tenant}."
         goes_on = f"{age}.{unique}.~" < min(self._last, self._last_copied)
         return max(f"{row.key}!", prefix + self.first_copied_age) if goes_on else f"{prefix}~"
 
@@ -160,17 +168,35 @@ class _Newest:
 
 
 async def _search(
-    deployment: Deployment, partition: str, prefix: str, start: str, size: int, offer: Callable[[Row], str]
+    deployment: Deployment,
+    partitions: Sequence[str],
+    prefix: str,
+    start: str,
+    size: int,
+    offer: Callable[[Row], None],
+    key_after: Callable[[Row], str],
 ) -> None:
-    end, token, limit = f"{prefix}~", None, min(max(size, _FEWEST_ROWS), MAX_PAGE)
-    while start < end:
+    end, first_limit = f"{prefix}~", min(max(size, _FEWEST_ROWS), MAX_PAGE)
+
+    async def read(partition: str, start: str, limit: int, token: str | None = None) -> RowPage:
         query = Query(partition=partition, key_from=start, key_before=end)
-        read = partial(deployment.ledger.table.page, query, limit=limit, token=token)
-        page = await retry(read, deployment.random)
-        onward = [offer(row) for row in page.rows]
-        if page.token is None:
-            return
-        start, token = (onward[-1], None) if onward else (start, page.token)
-        # Where most rows are worth reading, as a job's one record is, larger pages save requests.
-        is_dense = 2 * len(set(onward)) > len(onward)
-        limit = min(4 * limit, MAX_PAGE) if is_dense else min(max(size, _FEWEST_ROWS), MAX_PAGE)
+        request = partial(deployment.ledger.table.page, query, limit=limit, token=token)
+        page = await retry(request, deployment.random)
+        for row in page.rows:
+            offer(row)
+        return page
+
+    async def go_on(partition: str, page: RowPage, start: str, limit: int) -> None:
+        while page.token is not None:
+            onward = [key_after(row) for row in page.rows]
+            start, token = (onward[-1], None) if onward else (start, page.token)
+            if start >= end:
+                return
+            # Where most rows are worth reading, as a job's one record is, larger pages save requests.
+            is_dense = 2 * len(set(onward)) > len(onward)
+            limit = min(4 * limit, MAX_PAGE) if is_dense else first_limit
+            page = await read(partition, start, limit, token)
+
+    # The first pages together most often fill the answer, so no partition reads on until all are in.
+    pages = await all_of(read(at, start, first_limit) for at in partitions)
+    await all_of(go_on(at, page, start, first_limit) for at, page in zip(partitions, pages, strict=True))
