@@ -210,5 +210,5 @@ class Delivery:
         log.error("Moved message %s from %s to %s: %s", self.id[1], self.id[0], poison.name, reason)
 
     def _enter(self, stage: Stage | None) -> None:
-        self._slots.move(self._queue.name, self._stage, stage)
+        self._slots.move(self._deployment.name, self._queue.name, self._stage, stage)
         self._stage = stage

@@ -105,7 +105,7 @@ class Fetcher:
         while source := await self._next_source():
             try:
                 async with self._slots.polling():
-                    if self._slots.room() <= 0:
+                    if self._room() <= 0:
                         continue
                     await self._poll(source)
                     if self._slots.last_run_was_long and monotonic() < source.full_since + _SHORT_BURST:
@@ -130,7 +130,7 @@ class Fetcher:
             liveness.beat()
             self._follow_layout()
             slots.changed.clear()
-            room, now = slots.room(), monotonic()
+            room, now = self._room(), monotonic()
             ready = [source for source in self._sources.values() if source.poll_at <= now]
             if not self._worker.admission.is_set():
                 await wait_for(self._worker.admission, QUICKEST)
@@ -149,6 +149,9 @@ class Fetcher:
                 return self._choose([it for it in self._sources.values() if it.poll_at <= now + _NUDGED])
         return None
 
+    def _room(self) -> int:
+        return self._slots.room(self._worker.deployment.name)
+
     async def _until_room(self) -> None:
         """While long tasks fill its slots, a worker splits bundles, so that an autoscaler sees each run."""
         bundled = [source for source in self._sources.values() if (source.bundle_size or 1) > 1]
@@ -158,7 +161,7 @@ class Fetcher:
             return
         try:
             for source in bundled:
-                while source.bundle_size and not (self._slots.room() > 0 or self._worker.draining.is_set()):
+                while source.bundle_size and not (self._room() > 0 or self._worker.draining.is_set()):
                     liveness.beat()
                     await self._split(source)
         except StorageError as error:
@@ -182,11 +185,13 @@ class Fetcher:
 
     def _crowding(self, source: Source) -> int:
         """A queue whose messages are not yet due is polled after the others, but only briefly."""
-        return self._slots.crowding(source.queue.name) if monotonic() - source.poll_at < QUICKEST else 0
+        if monotonic() - source.poll_at >= QUICKEST:
+            return 0
+        return self._slots.crowding(self._worker.deployment.name, source.queue.name)
 
     async def _poll(self, source: Source) -> None:
         began_at, throttle = monotonic(), self._worker.deployment.throttle
-        room = min(self._slots.room(), MAX_MESSAGES if throttle.is_active else source.fetch_size)
+        room = min(self._room(), MAX_MESSAGES if throttle.is_active else source.fetch_size)
         source.poll_at = math.inf  # So that a nudge during the request is kept.
         own, source.nudges = source.nudges, 0
         found, is_drained = await self._take(source, room)

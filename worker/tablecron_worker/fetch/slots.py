@@ -1,7 +1,7 @@
 """How much a worker takes on: no more wake messages than it can start soon, and no more claims than slots."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Literal
@@ -24,21 +24,25 @@ class Slots:
         self._polling = asyncio.Semaphore()
         self._spare = max(1, concurrency // 4)
         self._messages: Counter[Stage] = Counter()
-        self._early_from: Counter[str] = Counter()
+        self._early_from = defaultdict[str, Counter[str]](Counter)  # By account, then by Azure queue.
 
-    def room(self) -> int:
-        """How many messages to ask for. Spare room keeps those not yet due from shutting out the rest."""
+    def room(self, account: str) -> int:
+        """How many messages to ask for. Spare room keeps those not yet due from shutting out the rest.
+
+        Each account is sure of that much, since its messages may be due sooner than another's.
+        """
         free = self.concurrency - self._messages["due"]
         unfinished = 2 * self.concurrency + MAX_MESSAGES - self._messages["finishing"]
-        return min(free, free + self._spare - self._messages["early"], unfinished)
+        spare = self._spare - min(self._messages["early"] - free, self._early_from[account].total())
+        return min(free, spare, unfinished)
 
-    def crowding(self, queue: str) -> int:
+    def crowding(self, account: str, queue: str) -> int:
         """How many of an Azure queue's messages are not yet due, if such messages limit the room."""
         is_crowded = self._messages["early"] > max(self._spare, self._messages["due"])
-        return self._early_from[queue] if is_crowded else 0
+        return self._early_from[account][queue] if is_crowded else 0
 
-    def move(self, queue: str, old: Stage | None, new: Stage | None) -> None:
-        self._early_from[queue] += (new == "early") - (old == "early")
+    def move(self, account: str, queue: str, old: Stage | None, new: Stage | None) -> None:
+        self._early_from[account][queue] += (new == "early") - (old == "early")
         if old:
             self._messages[old] -= 1
         if new:
