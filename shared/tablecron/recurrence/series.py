@@ -121,6 +121,7 @@ class Unmoved:
             max((resolve(each.days.start * DAY, zone) for each in self._holidays), default=FIRST),
             min((resolve(each.days.stop * DAY, zone) for each in self._holidays), default=LAST + 1),
         )
+        self._start_wall, self._covered_wall = self._wall(self._first), self._wall(self._covered.start)
 
     def first_from(self, instant: int) -> int | None:
         instant = max(instant, self._covered.start)
@@ -136,7 +137,7 @@ class Unmoved:
 
     def first_wall_from(self, wall: int) -> int | None:
         """As `first_from`, on the wall clock, where a time that daylight saving skips keeps its place."""
-        wall = max(wall, self._wall(self._covered.start))
+        wall = max(wall, self._covered_wall)
         while wall <= LAST:
             walls = (self._wall_of_rule(wall), self._first_wall(self._added_from, wall))
             found = min(filter(None, walls), default=None)
@@ -180,7 +181,7 @@ class Unmoved:
     def _wall_of_rule(self, wall: int) -> int | None:
         if isinstance(self._timeline, Elapsed):
             return self._first_wall(self._of_rule, wall)
-        found = self._timeline.rule.first_from(max(wall, self._wall(self._first)))
+        found = self._timeline.rule.first_from(max(wall, self._start_wall))
         return None if found is None or resolve(found, self._zone) > self._last else found
 
     def _first_wall(self, first_from: Callable[[int], int | None], wall: int) -> int | None:

@@ -5,8 +5,9 @@ An instant is a count of seconds like a wall time (see `wall`), on the UTC clock
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
 
-from tablecron.recurrence.durations import DAY
+from tablecron.recurrence.durations import DAY, HOUR
 from tablecron.recurrence.wall import LAST_DAY, WallRule
 
 FIRST = datetime(2, 1, 1).toordinal() * DAY  # a year's margin at each end keeps `datetime` from overflowing
@@ -53,11 +54,18 @@ def day_of(instant: int, zone: tzinfo) -> int:
 
 
 def _local(instant: int, zone: tzinfo) -> datetime:
-    return zone.fromutc(naive(instant).replace(tzinfo=zone))
+    # Adding to an aware datetime is much quicker than `replace`, and every search passes here many times.
+    return zone.fromutc(datetime(1, 1, 1, 0, 0, 0, 0, zone) + timedelta(0, instant - DAY))
 
 
 def _transition(before: int, after: int, zone: tzinfo) -> int:
     """The first instant with a new offset, between two instants whose offsets differ."""
+    # From whole hours, so that the searches around one change share an answer. No zone changes twice so soon.
+    return _bisect(before - before % HOUR, after + -after % HOUR, zone)
+
+
+@lru_cache(maxsize=1024)
+def _bisect(before: int, after: int, zone: tzinfo) -> int:
     old = offset_at(before, zone)
     while after - before > 1:
         middle = (before + after) // 2
