@@ -192,12 +192,16 @@ class Locks:
         name, line, misses = known.line.name, known.line.line, 0
 
         async def wake(key: Key, after: timedelta = timedelta()) -> bool:
-            reads = ReadSet({key: duties.known[key]}) if key in duties.known else None
-            transition = partial(waiters.wake, key=key, name=name, after=after)
-            try:
-                return await self._ask(
-                    name, key, lambda at: self._apply(at, key, transition, reads=reads), if_away=False
+            def wake_in(account: Deployment) -> Awaitable[bool]:
+                # The tenant may have moved since, and an ETag says nothing of a row in another account.
+                is_known = key in duties.known and not account.layout.has_others
+                reads = ReadSet({key: duties.known[key]}) if is_known else None
+                return self._apply(
+                    account, key, partial(waiters.wake, key=key, name=name, after=after), reads=reads
                 )
+
+            try:
+                return await self._ask(name, key, wake_in, if_away=False)
             except Unreadable:  # One bad state must not stop the line.
                 return False
 
