@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta, tzinfo
+from functools import cached_property
 from math import gcd
 from typing import NamedTuple
 
@@ -121,7 +122,14 @@ class Unmoved:
             max((resolve(each.days.start * DAY, zone) for each in self._holidays), default=FIRST),
             min((resolve(each.days.stop * DAY, zone) for each in self._holidays), default=LAST + 1),
         )
-        self._start_wall, self._covered_wall = self._wall(self._first), self._wall(self._covered.start)
+
+    @cached_property
+    def _start_wall(self) -> int:
+        return self._wall(self._first)
+
+    @cached_property
+    def _covered_wall(self) -> int:
+        return self._wall(self._covered.start)
 
     def first_from(self, instant: int) -> int | None:
         instant = max(instant, self._covered.start)
