@@ -150,26 +150,6 @@ async def test_a_pause_reaches_an_account_that_its_client_had_not_heard_of(pool)
 
 
 @virtual
-async def test_a_row_that_is_deleted_while_the_mover_is_dead_stays_deleted(pool):
-    acme, dead = await settled_in_home(pool), asyncio.Event()
-
-    async def dying(request, apply):
-        if dead.is_set():
-            raise asyncio.CancelledError
-        result = await default_gate(request, apply)
-        if any('"step":"deleting"' in row.columns["Body"] for row in pool.ledger("x.moves")):
-            dead.set()
-        return result
-
-    move(pool, gate=dying)
-    await dead.wait()
-    await asyncio.sleep(5)
-    pool.delete("nightly", "acme")
-    await move(pool)
-    assert not [one.id for one in await acme.schedules.list()]
-
-
-@virtual
 async def test_hand_edits_in_the_new_account_stand_as_soon_as_it_is_named(pool):
     acme = await settled_in_home(pool)
     for id in ("deleted", "replaced"):

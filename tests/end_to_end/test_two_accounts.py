@@ -18,6 +18,7 @@ from tests.support.recording import app, note
 def locked(ctx, until=None):
     note(ctx, str(ctx.lock_token), until=until)
 """
+ODD_IDS = ("o'clock & 100%", "tick tock", "日報 (é), a+b=c")
 
 
 def skip_the_wait_for_old_clients(site):
@@ -46,6 +47,8 @@ def test_a_running_tenant_moves_with_its_jobs_history_and_lock(azurite, namespac
         skip_the_wait_for_old_clients(site)
         site.start("serve")
         acme = site.client.for_tenant("acme")
+        for id in ODD_IDS:
+            acme.schedules.create(id, task="note", schedule="daily at 02:00", enabled=False)
         acme.enqueue("locked", {"until": "draining"}, id="job0")
         site.wait_until(lambda: site.starts("job0") and acme.history("tick").items)
         for number in range(1, 5):
@@ -68,4 +71,6 @@ def test_a_running_tenant_moves_with_its_jobs_history_and_lock(azurite, namespac
         assert len(tokens) == 5 and all(earlier < later for earlier, later in pairwise(tokens))
         assert acme.history("tick", limit=1000).items[-len(before) :] == before
         assert site.json("tenants", "show", "acme")["account"] == "eu" and site.row("tick", "acme") is None
+        assert {one.id for one in acme.schedules.list()} == {"tick", *ODD_IDS}
+        assert not list(site._tables.get_table_client(f"{site.namespace}Schedules").list_entities())
         assert "tick" in site.run("schedules", "export").stdout

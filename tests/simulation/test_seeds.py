@@ -31,6 +31,7 @@ def test_the_guarantees_hold(first):
         pytest.param(1036, id="a pause skips a run that waited for an upgrade"),
         pytest.param(3258, id="a task and its ended attempt release one lock at once"),
         pytest.param(4370, id="a clock that is behind records a skip before its time"),
+        pytest.param(6101, id="a row is deleted by hand just after its mover died"),
         pytest.param(6228, id="the first pause is set while storage holds up a claimed run"),
         pytest.param(6249, id="the ledger is deleted while the first limit is set"),
         pytest.param(6442, id="the ledger is deleted after a run by a clock that is ahead"),

@@ -41,7 +41,8 @@ class Move:
     step: MoveStep  # How far it has got. Only the source's copy is kept up to date.
     since: datetime  # When it began.
     copied_from: datetime | None = None  # A schedule row that was written since may differ from its copy.
-    deleted_through: str | None = None  # The mover has deleted no schedule row beyond this id.
+    deleted_before: str = ""  # The mover has deleted no schedule row from this id on.
+    marker_etag: str | None = None  # Of the row that the mover deletes together with the next schedule rows.
     unknown: Unknown = unknown_fields()
 
 

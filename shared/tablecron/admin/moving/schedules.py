@@ -1,7 +1,6 @@
-"""Copies a moving tenant's schedule rows, and deletes them. No fence stops a hand edit, so those follow."""
+"""Copies a moving tenant's schedule rows. No fence stops a hand edit, so those follow."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Container, Iterable
 from datetime import timedelta
 from functools import partial
 
@@ -10,29 +9,24 @@ from tablecron.engine.deployment import Deployment
 from tablecron.engine.moved_rows import as_edited, copy_of, is_copy
 from tablecron.errors import Conflict
 from tablecron.model.values import shown
-from tablecron.row import Row, code_units
+from tablecron.row import Row
 from tablecron.runtime.retries import all_of
-from tablecron.storage.base import Query, Unavailable, Write
+from tablecron.storage.base import Query, Write
 
 _AT_ONCE = 32
-_DELETED_TOGETHER = 100
 _VISIBLE_WITHIN = timedelta(seconds=10)  # Of its Timestamp, for a write.
 
 
-async def for_each_row(account: Deployment, tenant: str, act: Callable[[Row], Awaitable[object]]) -> int:
-    count = 0
-    async for page in account.pages(account.schedules, Query(tenant)):
+async def for_each_row(account: Deployment, query: Query, act: Callable[[Row], Awaitable[object]]) -> None:
+    async for page in account.pages(account.schedules, query):
         for start in range(0, len(page), _AT_ONCE):
             await all_of(map(act, page[start : start + _AT_ONCE]))
-        count += len(page)
-    return count
 
 
 class ScheduleRows:
     def __init__(self, record: Record) -> None:
         self._record = record
         self._source, self._target, self._tenant = record.source, record.target, record.tenant
-        self._copied: set[str] = set()
         self._etags: dict[str, str] = {}  # Of the originals, as they were copied.
 
     async def refuse_clashes(self) -> None:
@@ -45,41 +39,22 @@ class ScheduleRows:
                     "delete one of the two"
                 )
 
-        await for_each_row(self._target, self._tenant, check)
+        await for_each_row(self._target, Query(self._tenant), check)
 
     async def copy(self) -> None:
-        await for_each_row(self._source, self._tenant, self._copy)
-        await self.delete_copies(but=self._copied)
+        await for_each_row(self._source, Query(self._tenant), self._copy)
+        await self.delete_copies(but=self._etags)
 
-    async def delete_copies(self, but: set[str]) -> None:
+    async def delete_copies(self, but: Container[str] = (), within: Query | None = None) -> None:
         async def delete(row: Row) -> None:
             if row.key not in but:
                 await self._delete_copy(row.key)
 
-        await for_each_row(self._target, self._tenant, delete)
+        await for_each_row(self._target, within or Query(self._tenant), delete)
 
-    async def recall_copies(self) -> None:
-        """For a mover that takes over: of these, any that has no original was deleted by hand."""
-        through = code_units(self._record.move.deleted_through or "")
-        async for row in self._target.rows(self._target.schedules, Query(self._tenant)):
-            if self._is_copy(row) and code_units(row.key) > through:
-                self._copied.add(row.key)
-
-    async def delete_originals(self) -> None:
-        """Until a pass finds none, so that a late edit is copied too, and so is a late deletion."""
-        record, ahead = self._record, sorted(self._copied, key=code_units, reverse=True)
-        async for page in self._source.pages(self._source.schedules, Query(self._tenant), _DELETED_TOGETHER):
-            if page and code_units(last := page[-1].key) > code_units(record.move.deleted_through or ""):
-                there = {row.key for row in page}
-                while ahead and code_units(ahead[-1]) <= code_units(last):
-                    if (id := ahead.pop()) not in there:
-                        await self._delete_copy(id)
-                await record.save(replace(record.move, deleted_through=last))
-            await all_of(map(self._delete_original, page))
-        while await for_each_row(self._source, self._tenant, self._delete_original):
-            pass
-        for id in sorted(self._copied):
-            await self._delete_copy(id)
+    async def copy_late_edits(self, rows: Iterable[Row]) -> None:
+        since = self._record.move.copied_from
+        await all_of(self._copy(row) for row in rows if not since or row.timestamp > since - _VISIBLE_WITHIN)
 
     async def _copy(self, row: Row) -> None:
         async def attempt() -> None:
@@ -97,29 +72,6 @@ class ScheduleRows:
         if self._etags.get(row.key) != row.etag:
             await self._target.retry(attempt)
         self._etags[row.key] = row.etag
-        self._copied.add(row.key)
-
-    async def _delete_original(self, first: Row) -> None:
-        """A row that someone else has deleted stays in `_copied`."""
-        unread, in_doubt, copied_from = [first], False, self._record.move.copied_from
-
-        async def attempt() -> None:
-            nonlocal in_doubt
-            row = unread.pop() if unread else await self._source.schedules.get(self._tenant, first.key)
-            if row:
-                if copied_from is None or row.timestamp > copied_from - _VISIBLE_WITHIN:
-                    await self._copy(row)
-                await self._record.check()
-                try:
-                    await self._source.schedules.write(
-                        self._tenant, [Write("delete", row.key, etag=row.etag)]
-                    )
-                except Unavailable:
-                    in_doubt = True
-                    raise
-            (self._copied.discard if row or in_doubt else self._copied.add)(first.key)
-
-        await self._source.retry(attempt)
 
     async def _delete_copy(self, id: str) -> None:
         async def attempt() -> None:

@@ -9,6 +9,7 @@ from functools import partial
 
 from tablecron.admin import accounts, controls
 from tablecron.admin.moving import ledger_rows
+from tablecron.admin.moving.originals import Originals
 from tablecron.admin.moving.record import Record
 from tablecron.admin.moving.schedules import ScheduleRows, for_each_row
 from tablecron.engine import quotas
@@ -30,6 +31,7 @@ from tablecron.model.values import shown
 from tablecron.row import Row
 from tablecron.runtime.clock import monotonic
 from tablecron.runtime.retries import all_of
+from tablecron.storage.base import Query
 from tablecron.text import counted, span
 from tablecron.transitions import claims, tenants, waiters
 from tablecron.transitions.stamp import is_written_back
@@ -66,8 +68,7 @@ async def move_tenant(
         report(f"Taking over the move from {move.source} to {move.target}.")
         await asyncio.sleep(GOOD_FOR + _MARGIN)  # Its last mover may be alive.
         if record.move.step == "deleting":
-            await (rows := ScheduleRows(record)).recall_copies()
-            await _finish(record, rows, report)
+            await _finish(record, ScheduleRows(record), report)
         elif move.target == target.name:
             await _move(record, wait, report)
         else:
@@ -160,7 +161,7 @@ async def _finish(record: Record, rows: ScheduleRows, report: Report) -> None:
     source, target, tenant = record.source, record.target, record.tenant
     await target.ready()
     if await record.is_target_closed():
-        await rows.delete_originals()
+        await Originals(record, rows).delete()
         await put_place(target, tenant, target.name, unless=lambda old: False)
         await record.open_target()
     await record.check()
@@ -181,7 +182,7 @@ async def _call_off(record: Record) -> None:
     await _reopen(record)
     await record.target.ready()
     if await record.is_target_closed():
-        await ScheduleRows(record).delete_copies(but=set())
+        await ScheduleRows(record).delete_copies()
         await ledger_rows.delete_all(record, record.target)
         await record.open_target()
     await record.end()
@@ -227,7 +228,7 @@ async def _refresh_edited(account: Deployment, tenant: str) -> None:
             with suppress(Unreadable):
                 await quotas.refresh(account, Key(tenant, row.key))
 
-    await for_each_row(account, tenant, refresh)
+    await for_each_row(account, Query(tenant), refresh)
 
 
 async def _wake(account: Deployment, tenant: str) -> None:
