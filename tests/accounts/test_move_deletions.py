@@ -1,10 +1,12 @@
 """A row that a person deletes during a move stays deleted, and no other row is lost."""
 
 import asyncio
+from contextlib import suppress
+from itertools import count
 
 import pytest
 
-from tablecron.storage.base import Query, Unavailable
+from tablecron.storage.base import Query, Stale, Unavailable
 from tablecron_testkit.memory import default_gate
 from tests.support.accounts import account, move, settled_in_home, traces
 from tests.support.pool import SCHEDULES, virtual
@@ -22,9 +24,9 @@ def is_deleting(pool):
     return any('"step":"deleting"' in row.columns["Body"] for row in pool.ledger("x.moves"))
 
 
-async def with_rows(pool, count):
+async def with_rows(pool, rows):
     await settled_in_home(pool)
-    for number in range(count - 1):
+    for number in range(rows - 1):
         pool.put(f"s{number:03}", "daily at 02:00", tenant="acme")
     await asyncio.sleep(30)
     return set(ids(pool, "home"))
@@ -54,10 +56,10 @@ async def die_at(pool, nth):
 
 
 # Each range of rows takes three writes: the marker, the record and the deletion.
-@pytest.mark.parametrize(("count", "nth"), [(1, 0), (1, 1), (1, 2), (100, 2), (100, 3), (100, 4), (100, 5)])
+@pytest.mark.parametrize(("rows", "nth"), [(1, 0), (1, 1), (1, 2), (100, 2), (100, 3), (100, 4), (100, 5)])
 @virtual
-async def test_rows_that_are_deleted_while_the_mover_is_dead_stay_deleted(pool, count, nth):
-    before = await with_rows(pool, count)
+async def test_rows_that_are_deleted_while_the_mover_is_dead_stay_deleted(pool, rows, nth):
+    before = await with_rows(pool, rows)
     await die_at(pool, nth)
     for id in (revoked := {own_ids(pool)[0], own_ids(pool)[-1]}):
         pool.delete(id, "acme")
@@ -66,23 +68,24 @@ async def test_rows_that_are_deleted_while_the_mover_is_dead_stay_deleted(pool, 
     assert not traces(pool, "home", "acme")
 
 
-@pytest.mark.parametrize("lands_after", [0, 0.01, 0.05, 0.1, 0.2, 5])
+@pytest.mark.parametrize("requests_later", range(8))
 @virtual
-async def test_a_deletion_whose_answer_is_lost_loses_no_row(pool, lands_after):
-    before = await with_rows(pool, 3)
+async def test_a_deletion_that_lands_late_loses_no_row(pool, requests_later):
+    before, held, since = await with_rows(pool, 3), [], count()
 
-    async def land(apply):
-        await asyncio.sleep(lands_after)
-        apply()
-
-    async def lose_the_answer(apply):
-        late.append(asyncio.create_task(land(apply)))
+    async def hold(apply):
+        held.append(apply)
         raise Unavailable("the request timed out")
 
-    late = []
-    await move(pool, gate=at_write(pool, 2, lose_the_answer))
-    await asyncio.gather(*late, return_exceptions=True)
-    assert late and set(ids(pool, "b")) == before
+    async def gate(request, apply):
+        if held and next(since) == requests_later:
+            with suppress(Stale):
+                held[0]()
+        return await holding(request, apply)
+
+    holding = at_write(pool, 2, hold)
+    await move(pool, gate=gate)
+    assert next(since) > requests_later and set(ids(pool, "b")) == before
 
 
 @virtual
