@@ -6,9 +6,9 @@ from itertools import count
 
 import pytest
 
-from tablecron.storage.base import Query, Stale, Unavailable
+from tablecron.storage.base import Query, Stale, Unavailable, Write
 from tablecron_testkit.memory import default_gate
-from tests.support.accounts import account, move, settled_in_home, traces
+from tests.support.accounts import account, move, settled_in_home, traces, until_step
 from tests.support.pool import SCHEDULES, virtual
 
 
@@ -66,6 +66,19 @@ async def test_rows_that_are_deleted_while_the_mover_is_dead_stay_deleted(pool, 
     await move(pool)
     assert set(ids(pool, "b")) == before - revoked
     assert not traces(pool, "home", "acme")
+
+
+@pytest.mark.parametrize("nth", range(3))
+@virtual
+async def test_a_row_that_is_deleted_in_the_new_account_while_the_mover_is_dead_stays_deleted(pool, nth):
+    before = await with_rows(pool, 3)
+    dying = asyncio.create_task(die_at(pool, nth))
+    await until_step(pool, "copying")
+    pool.put("nightly", "daily at 03:00", tenant="acme")
+    await dying
+    account(pool, "b").write(SCHEDULES, "acme", [Write("delete", "nightly")])
+    await move(pool)
+    assert set(ids(pool, "b")) == before - {"nightly"}
 
 
 @pytest.mark.parametrize("requests_later", range(8))

@@ -31,11 +31,12 @@ def test_the_guarantees_hold(first):
         pytest.param(1036, id="a pause skips a run that waited for an upgrade"),
         pytest.param(3258, id="a task and its ended attempt release one lock at once"),
         pytest.param(4370, id="a clock that is behind records a skip before its time"),
-        pytest.param(6101, id="a row is deleted by hand just after its mover died"),
         pytest.param(6228, id="the first pause is set while storage holds up a claimed run"),
         pytest.param(6249, id="the ledger is deleted while the first limit is set"),
         pytest.param(6442, id="the ledger is deleted after a run by a clock that is ahead"),
+        pytest.param(6768, id="why reads a deleted and recreated row's edits in many short pages"),
         pytest.param(7155, id="a run expires as it waits for an upgrade"),
+        pytest.param(7424, id="a tenant is placed outside home while another moves"),
         pytest.param(9304, id="the ledger is deleted just after a tier was opened"),
     ],
 )

@@ -89,8 +89,11 @@ class Watch:
         """Not a mover's copying and deleting, nor a row that lands where its tenant no longer is."""
         accounts, sender = self.world.accounts, self.world.network.sender
         tenant = (change.after or change.before).partition
-        if sender and "mover" in sender.name and change.write.action != "merge":
+        is_write_back = change.write.action == "merge" and "Status" in change.write.columns
+        if sender and "mover" in sender.name and not is_write_back:
             return False
+        if tenant not in accounts.owner:  # It never moves, and its first row shows where it was placed.
+            accounts.owner[tenant] = account
         is_followed = accounts.step() == "deleting" and "Status" not in change.write.columns
         return accounts.owner.get(tenant, HOME) == account or is_followed
 

@@ -14,7 +14,7 @@ from tablecron.storage.base import MAX_PAGE, Query
 from tablecron.transitions.transaction import LedgerEntry
 
 # Azure may end a page early, even with no rows.
-_SHORT_PAGES = 8
+_SHORT_PAGES = 16
 _AT_ONCE = 32
 
 

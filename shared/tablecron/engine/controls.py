@@ -39,6 +39,11 @@ class Rules:
     pauses: Pauses = field(default_factory=Pauses)
     good_until: float = math.inf
 
+    @property
+    def start_by(self) -> float:
+        """A runner that has not called the task by then must ask again."""
+        return min(self.good_until, monotonic() + GOOD_FOR) + _HAND_OVER / 2
+
     def paused(self, queue: str, task: str | None) -> str | None:
         """What keeps such a run from starting."""
         if self.tenant.paused_at:

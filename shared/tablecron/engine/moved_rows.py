@@ -13,10 +13,11 @@ from tablecron.storage.limits import MAX_COLUMNS
 _WRITTEN_WITHIN = timedelta(seconds=60)  # A row that comes later with the same mark has been restored.
 
 
-def copy_of(row: Row, move_id: str, now: datetime) -> Mapping[str, Value]:
+def mark_of(row: Row, move_id: str, now: datetime) -> Mapping[str, Value]:
+    """The column to add, if the row has room for it."""
     if len({*row.columns, WRITE_ID}) > MAX_COLUMNS:
-        return row.columns
-    return {**row.columns, WRITE_ID: f"{_mark(row, move_id)} {now.isoformat()}"}
+        return {}
+    return {WRITE_ID: f"{_mark(row, move_id)} {now.isoformat()}"}
 
 
 def is_copy(row: Row, move_id: str, of: Row | None = None) -> bool:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass, field, fields
@@ -20,12 +21,15 @@ from tablecron.tasks.signals import Fail, RetryLater, Skip
 from tablecron.tasks.task import Task
 from tablecron.tasks.threads import Threads
 
+_RUNNERS_OWN = ("claim", "start_by", "job")
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Call:
     """One attempt, as plain data that another process can be sent. The fields after `job` are `Context`'s."""
 
     claim: str = ""  # Its token. After a loss of the ledger, a runner can have one attempt twice at once.
+    start_by: float = math.inf  # In the event loop's time. Later, the runner must first ask about pauses.
     job: Job
     tenant: str
     schedule_id: str | None = None
@@ -71,7 +75,7 @@ async def invoke(
         arguments = task.signature.check(call.job.args, offered=call.job.offered)
     except ScheduleError as error:
         return results.refused(error)
-    shared = {one.name: getattr(call, one.name) for one in fields(call) if one.name not in ("claim", "job")}
+    shared = {one.name: getattr(call, one.name) for one in fields(call) if one.name not in _RUNNERS_OWN}
     shared["results"] = {name: _read_result(tasks.get(name), text) for name, text in call.results.items()}
     shared["checkpoint"] = read_checkpoint(call.checkpoint)
     ctx = Context(

@@ -26,7 +26,8 @@ _INTERRUPTED = {"shutdown": "its worker shut down", "claim": "its worker could n
 @dataclass(frozen=True, slots=True)
 class CallResult:
     # "unknown": a newer worker may know the task or argument. "crashed": a runner that it shared died.
-    kind: Literal["returned", "raised", "fail", "skip", "later", "unknown", "crashed"]
+    # "held": it was not called, since a pause or a new limit came first.
+    kind: Literal["returned", "raised", "fail", "skip", "later", "unknown", "crashed", "held"]
     text: str | None = None  # The error or the reason; for "returned", why the result could not be kept.
     result: str | None = None  # As JSON.
     traceback: str | None = None

@@ -218,13 +218,18 @@ class Attempt:
             runner, counts = await (taking if is_ready else self._in_time(taking))
             if not await self._may_start(holds):
                 return None
+            call = replace(call, start_by=holds.start_by)
             self._called, grace = start, max(worker.settings.shutdown_grace, 1)
             if (left := self._time_left(start)) < (math.inf if task.timeout == "never" else task.timeout):
                 task, self._ends_with_age = replace(task, timeout=left), True
             self.execution = Execution(task, call, runner, flag, grace, self._keeper)
             self._updates = Updates(worker.deployment, start, self.execution.update)
             with closing(self._updates):
-                result = await self.execution.run(WorkerBackend(worker, start, permits, flag, self._updates))
+                backend = WorkerBackend(worker, start, permits, holds, flag, self._updates)
+                result = await self.execution.run(backend)
+            if isinstance(result, CallResult) and result.kind == "held":
+                self._called = None
+                raise _Held
         except RunnerFailed as error:
             return results.raised(error)
         finally:
@@ -258,14 +263,12 @@ class Attempt:
 
     async def _may_start(self, holds: Holds) -> bool:
         """False if the claim has gone. Both it and what the worker knows of pauses must be fresh at once."""
-        needs = holds.requirements
         for _ in range(_FRESH_TRIES):
             if not await self._claim_is_fresh():
                 return False
             if holds.is_fresh:
                 return True
-            await holds.read()
-            if holds.pause or holds.requirements != needs:
+            if not await holds.still_allow():
                 raise _Held
         raise Unavailable("storage is too slow to tell whether the run has been paused")
 

@@ -2,21 +2,25 @@
 
 import asyncio
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from tablecron.client.jobs import TenantJobs
 from tablecron.engine import batches, jobs
 from tablecron.errors import StorageError
+from tablecron.ledger.codec import Unreadable
 from tablecron.model.batches import BatchRecord
 from tablecron.model.ids import digest
 from tablecron.model.jobs import BatchRequest, Enqueued, JobRequest
 from tablecron.model.locks import LockName
 from tablecron.model.runs import BatchRef, Job, Progress
+from tablecron.runtime.clock import monotonic
 from tablecron.tasks.context import StopFlag
 from tablecron.tasks.handles import Ended
 from tablecron.tasks.signals import Fail
 from tablecron.transitions.attempts import Start
+from tablecron_worker.attempt.holds import Holds
 from tablecron_worker.attempt.permits import Permits
 from tablecron_worker.attempt.updates import Updates
 from tablecron_worker.lock_polling import wait_for_lock
@@ -26,7 +30,13 @@ from tablecron_worker.state import WorkerState
 
 class WorkerBackend(TenantJobs):
     def __init__(
-        self, worker: WorkerState, start: Start, permits: Permits, stop: StopFlag, updates: Updates
+        self,
+        worker: WorkerState,
+        start: Start,
+        permits: Permits,
+        holds: Holds,
+        stop: StopFlag,
+        updates: Updates,
     ) -> None:
         super().__init__(worker.connection, start.key.tenant)
         self.connection = worker.connection
@@ -34,9 +44,15 @@ class WorkerBackend(TenantJobs):
         self._updates = updates
         self._start = start
         self._permits = permits
+        self._holds = holds
         self._stop = stop
         self._enqueued: Counter[str] = Counter()
         self._turns: dict[LockName, asyncio.Lock] = {}
+
+    async def time_to_start(self) -> float | None:
+        with suppress(StorageError, Unreadable, TimeoutError):  # The runner asks again.
+            return self._holds.start_by - monotonic() if await self._holds.still_allow() else None
+        return 0
 
     async def send(self, queue: str, text: str, hidden_for: int) -> None:
         if queue.startswith(f"{self._deployment.namespace.lower()}-"):

@@ -29,6 +29,10 @@ class Holds:
         return monotonic() < self._rules.good_until and not has_heard
 
     @property
+    def start_by(self) -> float:
+        return self._rules.start_by
+
+    @property
     def requirements(self) -> list[Requirement]:
         return self._rules.tenant.requirements
 
@@ -40,6 +44,12 @@ class Holds:
     async def read(self) -> None:
         self._rules = await self._deployment.controls.rules(self._start.key.tenant)
         self._were_in_use = self._deployment.controls.is_in_use
+
+    async def still_allow(self) -> bool:
+        """Read them again, for a run that has its permits."""
+        needs = self.requirements
+        await self.read()
+        return not self.pause and self.requirements == needs
 
     async def skips(self) -> bool:
         """Skip an occurrence that its tenant's pause or quotas rule out. Any other run only waits."""

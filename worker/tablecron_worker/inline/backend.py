@@ -1,6 +1,7 @@
 """What stands behind a context when there is no storage: locks in this process, and jobs only noted."""
 
 import itertools
+import math
 from functools import partial
 from random import SystemRandom
 
@@ -56,6 +57,9 @@ class InlineBackend(UnrunJobs):
 
     def report(self, progress: Progress | None, log: str) -> None:
         self.progress = progress or self.progress
+
+    async def time_to_start(self) -> float | None:
+        return math.inf
 
     async def save_checkpoint(self, text: str) -> None:
         """There is no later attempt to keep it for."""

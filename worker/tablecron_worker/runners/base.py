@@ -41,6 +41,9 @@ class Services(Jobs, Protocol):
     def report(self, progress: Progress | None, log: str) -> None:
         """The latest progress, if it is new, and what has been logged since the last report."""
 
+    async def time_to_start(self) -> float | None:
+        """For how many more seconds a late call may begin. None if a pause or a new limit holds the run."""
+
     async def save_checkpoint(self, text: str) -> None: ...
 
     async def acquire(self, name: LockName, timeout: float | None) -> int: ...

@@ -23,6 +23,7 @@ from tablecron.tasks.task import Task
 from tablecron.tasks.threads import DaemonThreads, Threads, on_loop
 from tablecron_worker.runners.backend import TaskBackend
 from tablecron_worker.runners.base import Catalog, Runner, Services
+from tablecron_worker.runners.start_check import StartCheck
 
 
 class Watchdog(Protocol):
@@ -37,6 +38,7 @@ class Watchdog(Protocol):
 
 @dataclass(slots=True)
 class _Running:
+    start: StartCheck
     flag: StopFlag = field(default_factory=StopFlag)
     reason: StopReason | None = None
     coroutine: asyncio.Task[CallResult] | None = None
@@ -102,16 +104,19 @@ class LocalRunner(Runner):
             task := self._app.tasks.get(call.job.task)
         ):  # The code changed since another runner loaded it.
             return results.unknown_task(call.job.task, self.catalog.names)
-        running = self._running[call.id] = _Running()
+        running = self._running[call.id] = _Running(StartCheck(call.start_by, services))
         backend = TaskBackend(services, self._threads, self._loop, running.flag)
         work = self._invoke(task, call, backend, running)
         # A `def` task stays off the tasks' loop if it can, so that a coroutine which blocks cannot delay it.
         is_plain = not task.is_async and all(map(_is_plain, self._app.run_hooks))
         loop = asyncio.get_running_loop() if is_plain else self._loop
+        if loop is not asyncio.get_running_loop():
+            running.start.ask_ahead()
         try:
             return await asyncio.create_task(on_loop(loop, work), context=self._context.copy())
         finally:
             del self._running[call.id]
+            running.start.close()
             backend.reporter.close()
 
     def stop(self, call: Call, reason: StopReason) -> None:
@@ -144,6 +149,8 @@ class LocalRunner(Runner):
                         await asyncio.shield(closing)
 
     async def _invoke(self, task: Task, call: Call, backend: TaskBackend, running: _Running) -> CallResult:
+        if not await running.start.passes(running.flag):
+            return CallResult("held")
         if running.flag.check():
             return CallResult("raised", "it was stopped before it began", heard_stop=True)
         running.coroutine, pid = asyncio.current_task() if task.is_async else None, os.getpid()

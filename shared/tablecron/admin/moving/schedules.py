@@ -1,17 +1,18 @@
 """Copies a moving tenant's schedule rows. No fence stops a hand edit, so those follow."""
 
 from collections.abc import Awaitable, Callable, Container, Iterable
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
 from tablecron.admin.moving.record import Record
 from tablecron.engine.deployment import Deployment
-from tablecron.engine.moved_rows import as_edited, copy_of, is_copy
+from tablecron.engine.moved_rows import as_edited, is_copy, mark_of
 from tablecron.errors import Conflict
 from tablecron.model.values import shown
 from tablecron.row import Row
 from tablecron.runtime.retries import all_of
-from tablecron.storage.base import Query, Write
+from tablecron.storage.base import Query, Stale, Write
 
 _AT_ONCE = 32
 _VISIBLE_WITHIN = timedelta(seconds=10)  # Of its Timestamp, for a write.
@@ -42,7 +43,12 @@ class ScheduleRows:
         await for_each_row(self._target, Query(self._tenant), check)
 
     async def copy(self) -> None:
-        await for_each_row(self._source, Query(self._tenant), self._copy)
+        async def copy(row: Row) -> None:
+            await self._copy(row)
+            if self._is_late(row):
+                await self._mark_as_copied(row)
+
+        await for_each_row(self._source, Query(self._tenant), copy)
         await self.delete_copies(but=self._etags)
 
     async def delete_copies(self, but: Container[str] = (), within: Query | None = None) -> None:
@@ -53,8 +59,7 @@ class ScheduleRows:
         await for_each_row(self._target, within or Query(self._tenant), delete)
 
     async def copy_late_edits(self, rows: Iterable[Row]) -> None:
-        since = self._record.move.copied_from
-        await all_of(self._copy(row) for row in rows if not since or row.timestamp > since - _VISIBLE_WITHIN)
+        await all_of(map(self._copy, filter(self._is_late, rows)))
 
     async def _copy(self, row: Row) -> None:
         async def attempt() -> None:
@@ -64,7 +69,7 @@ class ScheduleRows:
             # From this step on people are sent to the target, and of two edits the later stands.
             if there and self._record.move.step == "deleting" and as_edited(there).timestamp > row.timestamp:
                 return
-            columns = copy_of(row, self._record.move.id, self._target.clock.now())
+            columns = {**row.columns, **mark_of(row, self._record.move.id, self._target.clock.now())}
             await self._record.check()
             write = Write("replace" if there else "insert", row.key, columns, there.etag if there else None)
             await self._target.schedules.write(self._tenant, [write])
@@ -72,6 +77,23 @@ class ScheduleRows:
         if self._etags.get(row.key) != row.etag:
             await self._target.retry(attempt)
         self._etags[row.key] = row.etag
+
+    async def _mark_as_copied(self, row: Row) -> None:
+        """Or a mover that takes over would copy it again, though a person may have deleted the copy."""
+
+        async def attempt() -> None:
+            await self._record.check()
+            with suppress(Stale):  # It has been edited since, and must be copied again.
+                await self._source.schedules.write(self._tenant, [Write("merge", row.key, mark, row.etag)])
+
+        if mark := mark_of(row, self._record.move.id, self._source.clock.now()):
+            await self._source.retry(attempt)
+
+    def _is_late(self, row: Row) -> bool:
+        """Whether the original may differ from its copy, or have none."""
+        move = self._record.move
+        is_recent = move.copied_from is None or row.timestamp > move.copied_from - _VISIBLE_WITHIN
+        return is_recent and not is_copy(row, move.id, of=row)
 
     async def _delete_copy(self, id: str) -> None:
         async def attempt() -> None:

@@ -174,8 +174,8 @@ class ScheduleTimeline:
         if lost := self.lost_with_ledger(at):
             return lost
         kept_from = now - timedelta(seconds=self.retention)
-        # The record of an earlier creation and deletion may have been pruned.
-        if self.created_at and not self._existed_at(at) and self.created_at >= kept_from:
+        # The record of an earlier creation and deletion may have been pruned, or not have been read.
+        if self.created_at and self.created_at >= max(at, kept_from) and not self.edits_cut_off:
             return self.not_created_yet(self.created_at)
         if at < kept_from:
             return Answer(
