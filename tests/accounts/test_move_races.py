@@ -295,3 +295,35 @@ async def test_a_move_to_an_account_that_no_node_serves_is_refused(pool):
     await acme.enqueue("note")
     await asyncio.sleep(120)
     assert pool.calls
+
+
+@virtual
+async def test_an_etag_from_the_old_account_does_not_bring_back_a_cancelled_waiter(pool):
+    calls = []
+
+    @pool.app.task(lock="record", lock_scope="global")
+    async def write(ctx, takes: float = 0):
+        calls.append(ctx.job_id)
+        await asyncio.sleep(takes)
+
+    def its_row(name, kind):
+        rows = account(pool, name).rows(LEDGER)
+        (row,) = (row for row in rows if row.key.startswith(kind) and '"waiter"' in row.columns["Body"])
+        return row
+
+    acme = await settled_in_home(pool)
+    await pool.enqueue("write", {"takes": 120}, tenant=tenant_for(pool, "home"), id="holder")
+    await asyncio.sleep(3)
+    # Only in the middle of a long line is a run woken by the state that its row there carries.
+    for id in (*map(str, range(20)), "waiter", "next", "last"):
+        await pool.enqueue("write", tenant="acme" if id == "waiter" else tenant_for(pool, "home"), id=id)
+        await asyncio.sleep(1)
+    await asyncio.sleep(3)
+    old_state, in_line = its_row("home", "s."), its_row("home", "w.")
+    await move(pool)
+    await acme.runs.cancel("waiter")
+    await asyncio.sleep(5)
+    pool.account.write(LEDGER, in_line.partition, [Write("upsert", in_line.key, in_line.columns)])  # Late.
+    object.__setattr__(its_row("b", "s."), "etag", old_state.etag)  # As two accounts can agree.
+    await asyncio.sleep(200)
+    assert len(calls) == 23 and "waiter" not in calls

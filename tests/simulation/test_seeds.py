@@ -27,7 +27,6 @@ def test_the_guarantees_hold(first):
     [
         pytest.param(289, id="an attempt runs twice on one runner after the ledger is deleted"),
         pytest.param(439, id="two edits are recorded out of order by wrong clocks"),
-        pytest.param(543, id="a waiter is woken in another account than it began to wait in"),
         pytest.param(1036, id="a pause skips a run that waited for an upgrade"),
         pytest.param(3258, id="a task and its ended attempt release one lock at once"),
         pytest.param(4370, id="a clock that is behind records a skip before its time"),
