@@ -214,6 +214,20 @@ async def test_a_job_that_is_ahead_and_then_cancelled(pool):
         await explain(pool.deployment, "default", "mail/7")
 
 
+@pytest.mark.parametrize(("had_a_life_before", "cause"), [(False, "not_created_yet"), (True, "unknown")])
+@virtual
+async def test_a_history_too_long_to_read_hides_no_earlier_life(pool, monkeypatch, had_a_life_before, cause):
+    pool.start()
+    if had_a_life_before:
+        await pool.client.schedules.create("report", task="note", schedule="daily at 23:00")
+        await pool.client.schedules.delete("report")
+    await pool.until("08:01")
+    await pool.client.schedules.create("report", task="note", schedule="every 2 seconds")
+    await pool.until("08:03")
+    monkeypatch.setattr(pool.account._table(LEDGER), "_max_scan", 1)
+    await says(pool, "report", "08:00:30", cause)
+
+
 @virtual
 async def test_times_that_have_no_run(pool):
     pool.put("weekly", "weekly on wed at 09:00")

@@ -36,6 +36,8 @@ def test_the_guarantees_hold(first):
         pytest.param(6768, id="why reads a deleted and recreated row's edits in many short pages"),
         pytest.param(7155, id="a run expires as it waits for an upgrade"),
         pytest.param(7424, id="a tenant is placed outside home while another moves"),
+        pytest.param(8461, id="why is asked about the time before a long history"),
+        pytest.param(8582, id="an invalid row is deleted at the very end"),
         pytest.param(9304, id="the ledger is deleted just after a tier was opened"),
     ],
 )

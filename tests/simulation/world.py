@@ -359,9 +359,8 @@ class World:
             left.append("the ledger waits to be rebuilt")
         for row in self.accounts.rows(LEDGER, PROBLEMS.within(None)):
             key = from_row(Problem, row).key
-            if not self.accounts.of(key.tenant).row(SCHEDULES, key.tenant, key.id) and not self._is_swept(
-                key, 250 * 5
-            ):
+            is_deleted = not self.accounts.of(key.tenant).row(SCHEDULES, key.tenant, key.id)
+            if is_deleted and not self._is_swept((key.tenant, key.id, "deleted"), 250 * 5):
                 left.append(f"the deletion of {key.id} waits for a leader")
         return left + ["a client is waiting" for call in self.web.calls if not call.done()]
 

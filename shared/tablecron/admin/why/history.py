@@ -42,6 +42,10 @@ class History:
     async def of_run(self, run_id: str, since: datetime) -> Records:
         return await self._read(replace(self._between(since, None), equals={"Run": run_id}))
 
+    async def has_any_before(self, at: datetime) -> bool:
+        older = replace(self._all, key_from=self._prefix + keys.age(at - _CLOCK_ERROR))
+        return bool((await self._read(older, 1)).items)
+
     async def around(self, at: datetime) -> Records:
         """A node whose clock is behind can record an occurrence's skip before the occurrence's time."""
         return await self.first_since(at - _CLOCK_ERROR)

@@ -175,7 +175,11 @@ class ScheduleTimeline:
             return lost
         kept_from = now - timedelta(seconds=self.retention)
         # The record of an earlier creation and deletion may have been pruned, or not have been read.
-        if self.created_at and self.created_at >= max(at, kept_from) and not self.edits_cut_off:
+        if (
+            self.created_at
+            and self.created_at >= max(at, kept_from)
+            and not (self.edits_cut_off and await self.history.has_any_before(self.created_at))
+        ):
             return self.not_created_yet(self.created_at)
         if at < kept_from:
             return Answer(
