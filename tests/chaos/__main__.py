@@ -34,7 +34,6 @@ from tests.support.processes import Site
 NAMESPACE = "chaos"
 SCHEDULES = 8
 DRAINS_WITHIN = 600
-SHRINKS_WITHIN = 120
 # The checker must know each version of a row, so people edit by hand and not through the client.
 KINDS = frozenset(WORK) - {"pauses", "tenants", "client edits", "deploys", "queues", "long runs"}
 # Nobody edits these, so every one of their occurrences must run, and a fault always finds a task to hit.
@@ -110,10 +109,7 @@ async def play(site, ways, story, seconds, random):
         )
         await people.resume_all(client)
         print("The faults have stopped; waiting for work to finish", flush=True)
-        deadline, least = ends + DRAINS_WITHIN, math.inf
-        while (left := await desk.work_left()) and time.time() < deadline:
-            if len(left) < least:  # People can give a limited tenant more than it may run in that time.
-                deadline, least = max(deadline, time.time() + SHRINKS_WITHIN), len(left)
+        while (left := await desk.work_left()) and time.time() < ends + DRAINS_WITHIN:
             havoc.counts["abandoned batches cancelled"] += await desk.cancel_abandoned()
             await asyncio.sleep(2)
         havoc.counts["seconds to finish"] = round(time.time() - ends)
