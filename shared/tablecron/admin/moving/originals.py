@@ -34,10 +34,8 @@ class Originals:
     async def _delete_listed(self) -> bool:
         found = False
         async for page in self._source.pages(self._source.schedules, Query(self._tenant), _DELETED_TOGETHER):
-            ids, reached = (
-                [row.key for row in page if row.key != self._marker],
-                self._record.move.deleted_before,
-            )
+            ids = [row.key for row in page if row.key != self._marker]
+            reached = self._record.move.deleted_before
             late = [id for id in ids if code_units(id) < code_units(reached)]
             for id in late:  # Singly, since the mover has deleted the rows between them.
                 await self._delete_range(id, _after(id))
