@@ -92,10 +92,9 @@ class Watch:
         is_write_back = change.write.action == "merge" and "Status" in change.write.columns
         if sender and "mover" in sender.name and not is_write_back:
             return False
-        if tenant not in accounts.owner:  # It never moves, and its first row shows where it was placed.
-            accounts.owner[tenant] = account
+        owner = accounts.owner.setdefault(tenant, account)  # A new tenant's first row shows its place.
         is_followed = accounts.step() == "deleting" and "Status" not in change.write.columns
-        return accounts.owner.get(tenant, HOME) == account or is_followed
+        return owner == account or is_followed
 
     def _moves(self, moves, account):
         """Once all is copied, the target's rows are the story. Any other write never counted."""

@@ -177,7 +177,8 @@ class ScheduleTimeline:
         # The record of an earlier creation and deletion may have been pruned, or not have been read.
         if (
             self.created_at
-            and self.created_at >= max(at, kept_from)
+            and not self._existed_at(at)
+            and self.created_at >= kept_from
             and not (self.edits_cut_off and await self.history.has_any_before(self.created_at))
         ):
             return self.not_created_yet(self.created_at)
